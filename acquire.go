@@ -136,9 +136,9 @@ func (l *Lock) ask(ctx context.Context, name string, wait, load bool) (*claim, d
 		return nil, driver.Reply{}, err
 	}
 	request := driver.Request{Claim: cl.request(), Wait: wait, Load: load, Key: l.options.key}
-	var sent time.Duration
+	sent, first := time.Duration(0), true
 	reply, doubt, err := retry.Timed(ctx, c.clock, load, func(ctx context.Context, now time.Duration) (driver.Reply, error) {
-		sent = now
+		sent, request.First, first = now, first, false
 		return c.store.Acquire(ctx, request)
 	})
 	switch {
@@ -147,7 +147,7 @@ func (l *Lock) ask(ctx context.Context, name string, wait, load bool) (*claim, d
 			cl.loaded = &driver.Value{}
 			*cl.loaded = reply.Value
 		}
-		if err = c.confirm(cl, reply.Token, sent, doubt); err != nil {
+		if err = c.confirm(cl, &reply, sent, doubt); err != nil {
 			c.withdraw(cl, false)
 		}
 	case doubt:

@@ -16,6 +16,7 @@ type claim struct {
 	owner    *driver.Owner
 	lock     *Lock
 	loaded   *driver.Value // what came with the grant
+	place    uint64        // fixed once stored
 	settled  chan struct{} // signalled when a waiter is granted or must give up
 
 	writing sync.Mutex // keeps writes in the order of seq
@@ -56,7 +57,7 @@ func (l *Lock) newClaim(name string, wait bool) *claim {
 // request returns the claim as a store takes it.
 func (cl *claim) request() driver.Claim {
 	o := cl.lock.options
-	return driver.Claim{Name: cl.Name, ID: cl.ID, Limit: o.limit, Lease: o.lease, Label: o.label, Owner: *cl.owner, Holds: cl.Holds}
+	return driver.Claim{Name: cl.Name, ID: cl.ID, Limit: o.limit, Lease: o.lease, Label: o.label, Owner: *cl.owner, Holds: cl.Holds, Place: cl.place}
 }
 
 func (cl *claim) lease() time.Duration { return cl.lock.options.lease }
@@ -119,7 +120,7 @@ func (c *Client) overdue(cl *claim, now time.Duration) bool {
 
 // confirm notes the store's answer to the request that made the claim, and
 // adopts the claim if that is a grant.
-func (c *Client) confirm(cl *claim, token uint64, sent time.Duration, repeated bool) error {
+func (c *Client) confirm(cl *claim, reply *driver.Reply, sent time.Duration, repeated bool) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// An earlier copy of the request may have been granted and have expired
@@ -127,12 +128,12 @@ func (c *Client) confirm(cl *claim, token uint64, sent time.Duration, repeated b
 	if cl.repeated = repeated; repeated && cl.token != 0 {
 		cl.token, cl.stale = 0, true
 	}
-	cl.stored, cl.confirmed, cl.asked = true, sent, sent
+	cl.stored, cl.place, cl.confirmed, cl.asked = true, reply.Place, sent, sent
 	now := c.clock.Now()
 	if c.overdue(cl, now) {
 		return fmt.Errorf("%w: its answer took %v, too long for a lease of %v", ErrUnavailable, (now - sent).Round(time.Millisecond), cl.lease())
 	}
-	if cl.grant(token); cl.stale {
+	if cl.grant(reply.Token); cl.stale {
 		c.renewNow(cl)
 	}
 	cl.adopt(now)

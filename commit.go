@@ -14,7 +14,7 @@ import (
 // commit writes under a claim, releases it, or both, and returns the truth
 // about the write or, without one, the release.
 func (c *Client) commit(ctx context.Context, cl *claim, w *driver.Write, release bool) error {
-	request := driver.Commit{Ref: cl.ref(), Write: w, Release: release}
+	request := driver.Commit{Ref: cl.ref(), Place: cl.place, Write: w, Release: release}
 	outcome, doubt, err := retry.Timed(ctx, c.clock, w != nil, func(ctx context.Context, _ time.Duration) (driver.Outcome, error) {
 		return c.store.Commit(ctx, request)
 	})
@@ -56,7 +56,7 @@ func unknownOutcome(name string, cause error) error {
 // The channel is closed after the first attempt.
 func (c *Client) withdraw(cl *claim, inFlight bool) <-chan struct{} {
 	c.untrack(cl)
-	request := driver.Commit{Ref: Ref{Name: cl.Name, ID: cl.ID}, Release: true}
+	request := driver.Commit{Ref: Ref{Name: cl.Name, ID: cl.ID}, Place: cl.place, Release: true}
 	tried := make(chan struct{})
 	closeTried := sync.OnceFunc(func() { close(tried) })
 	c.background.Go(func() {

@@ -85,7 +85,7 @@ func (c *Client) bury(ctx context.Context, s *Status) bool {
 	again, err := c.store.Inspect(ctx, s.Name, len(s.Waiters))
 	return err == nil && each(slices.Concat(again.Holders, again.Waiters), func(cl Claim) (err error) {
 		if !cl.Ticket && seen[cl.Owner.Witness] {
-			_, err = c.store.Commit(ctx, driver.Commit{Ref: Ref{Name: s.Name, ID: cl.ID}, Release: true})
+			_, err = c.store.Commit(ctx, driver.Commit{Ref: Ref{Name: s.Name, ID: cl.ID}, Place: cl.Place, Release: true})
 		}
 		return err
 	}) == nil

@@ -13,10 +13,10 @@ import (
 
 func kindRows() []row {
 	return []row{
-		sized("shared", "A reader in and out, beside %s others", 4, 400, among(readers, read)),
-		sized("admit", "A writer's release admits %s readers, per reader", 4, 400, admitReaders),
+		sized("shared", "A reader in and out, beside %s others", 10, 5000, among(readers, read)),
+		sized("admit", "A writer's release admits %s readers, per reader", 10, 5000, admitReaders),
 		sized("read-write", "%s callers, one turn in ten a write, per turn", 4, 100, readAndWrite),
-		sized("semaphore", "A semaphore of %s with twice as many callers, per turn", 4, 100, semaphore),
+		sized("semaphore", "A semaphore of %s with twice as many callers, per turn", 4, 1000, semaphore),
 		sized("also", "%s names at once, per name", 2, 100, perItem(severalNames)),
 		sized("election", "Resignation to the next leader, %s candidates", 3, 100, elections),
 		sized("deadlock", "Deadlock found in a cycle of %s", 2, 32, deadlock),

@@ -91,7 +91,6 @@ func waiterRows() []row {
 	return []row{
 		crowd("redis", 10_000, 60, 2, "redis"), // long enough to take in a round of renewals
 		crowd("local", 10_000, 12, 0, "mem", "file"),
-		crowd("sql", 10_000, 72, 0, "postgres", "mysql"),
-		crowd("etcd", 2000, 36, 0, "etcd"),
+		crowd("servers", 10_000, 36, 0, "postgres", "mysql", "etcd"),
 	}
 }

@@ -28,6 +28,10 @@ type Claim struct {
 	Since   time.Time // when it was granted or, for a waiter, queued
 	Expires time.Time // zero where no lease applies
 	Broken  bool      // see [Store.Break]
+	// Place lets a store find the claim in a long queue without a search. It
+	// never changes, and 0 means unknown. A caller passes back the one that it
+	// was given, or 0; with any other the claim may not be found.
+	Place uint64
 }
 
 // An Owner is the process behind a claim.
@@ -51,6 +55,9 @@ type Request struct {
 	// Wait lets the claim queue. Without it, a claim that cannot be granted at
 	// once is not stored.
 	Wait bool
+	// First promises that no copy of this request was sent before, so that the
+	// store need not look for the claim.
+	First bool
 	// Load asks for the name's value along with a grant.
 	Load bool
 	// Key is where the value lives, on a store with [Traits.ValueKeys].
@@ -64,6 +71,7 @@ const BusyWaiters = 8
 // A Reply answers a [Request].
 type Reply struct {
 	Token uint64  // 0 unless granted
+	Place uint64  // as in [Claim]
 	Value Value   // with a grant, if asked for
 	Busy  *Status // what is in the way, if the claim was neither granted nor allowed to wait
 }

@@ -15,6 +15,7 @@ type Value struct {
 // A release needs only the ID, and happens even if the write is refused.
 type Commit struct {
 	Ref
+	Place   uint64 // as in [Claim]
 	Write   *Write
 	Release bool
 }

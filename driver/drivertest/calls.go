@@ -54,12 +54,12 @@ func (c *caller) brief(limit int) *driver.Claim {
 func (c *caller) send(cl *driver.Claim, r driver.Request) driver.Reply {
 	c.made.Store(driver.Ref{Name: cl.Name, ID: cl.ID}, nil)
 	r.Claim = *cl
-	r.Claim.Token = 0
+	r.Claim.Token, r.Claim.Place = 0, 0
 	reply, err := c.store.Acquire(c.ctx, r)
 	c.ok(err)
 	c.check(reply.Token == 0 || reply.Busy == nil, "a reply is both granted and busy: %+v", reply)
 	c.check(reply.Token < 1<<53, "token %d is not below 2^53", reply.Token)
-	cl.Token = reply.Token
+	cl.Token, cl.Place = reply.Token, reply.Place
 	return reply
 }
 

@@ -97,7 +97,7 @@ func TestSuiteCatchesFlawedStores(t *testing.T) {
 		},
 		"a repeated acquire is a new claim": {
 			flawed{acquire: func(s driver.Store, r *driver.Request) { _, _ = s.Break(ctx, r.Claim.Name, r.Claim.ID, true) }},
-			[]func(*env){acquireIsSafeToRepeat},
+			[]func(*env){acquireIsSafeToRepeat, crowdFollowsTheRule},
 		},
 		"trailing space is ignored": {
 			flawed{acquire: func(_ driver.Store, r *driver.Request) { r.Claim.Name = strings.TrimRight(r.Claim.Name, " ") }},

@@ -14,6 +14,8 @@ var ErrDamaged = errors.New("damaged queue record")
 const (
 	flagTicket = 1 << iota
 	flagBroken
+	flagPlaced
+	flagStub
 )
 
 const (
@@ -30,34 +32,59 @@ const (
 // are nanoseconds since 1970, with 0 for none.
 func (q Queue) AppendBinary(b []byte) ([]byte, error) {
 	for _, e := range q {
-		flags := 0
-		if e.Ticket {
-			flags |= flagTicket
+		flags := flagIf(e.Ticket, flagTicket) | flagIf(e.Broken, flagBroken) | flagIf(e.Place != 0, flagPlaced) | flagIf(e.Stub != nil, flagStub)
+		if b = appendNumber(b, flags); e.Place != 0 {
+			b = appendNumber(b, e.Place)
 		}
-		if e.Broken {
-			flags |= flagBroken
-		}
-		b = appendNumber(b, flags)
-		b = appendString(b, e.ID)
-		b = appendNumber(b, e.Limit)
-		b = appendNumber(b, e.Lease)
-		b = appendString(b, e.Label)
-		b = appendString(b, e.Owner.Client)
-		b = appendString(b, e.Owner.Host)
-		b = appendNumber(b, e.Owner.PID)
-		b = appendString(b, e.Owner.Witness)
-		b = appendNumber(b, e.Token)
-		b = appendTime(b, e.Since)
-		b = appendTime(b, e.Expires)
-		b = appendNumber(b, e.Seq)
-		b = appendNumber(b, len(e.Holds))
-		for _, ref := range e.Holds {
-			b = appendString(b, ref.Name)
-			b = appendString(b, ref.ID)
-			b = appendNumber(b, ref.Token)
+		if e.Stub != nil {
+			b = appendStub(b, e)
+		} else {
+			b = appendClaim(b, e)
 		}
 	}
 	return b, nil
+}
+
+func flagIf(set bool, flag int) int {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+func appendClaim(b []byte, e *Entry) []byte {
+	b = appendString(b, e.ID)
+	b = appendNumber(b, e.Limit)
+	b = appendNumber(b, e.Lease)
+	b = appendString(b, e.Label)
+	b = appendString(b, e.Owner.Client)
+	b = appendString(b, e.Owner.Host)
+	b = appendNumber(b, e.Owner.PID)
+	b = appendString(b, e.Owner.Witness)
+	b = appendNumber(b, e.Token)
+	b = appendTime(b, e.Since)
+	b = appendTime(b, e.Expires)
+	b = appendNumber(b, e.Seq)
+	b = appendNumber(b, len(e.Holds))
+	for _, ref := range e.Holds {
+		b = appendString(b, ref.Name)
+		b = appendString(b, ref.ID)
+		b = appendNumber(b, ref.Token)
+	}
+	return b
+}
+
+func appendStub(b []byte, e *Entry) []byte {
+	b = appendNumber(b, e.Stub.Count)
+	b = appendNumber(b, e.Limit)
+	b = appendNumber(b, e.Token)
+	b = appendTime(b, e.Expires)
+	b = appendTime(b, e.Stub.Until)
+	b = appendNumber(b, len(e.Stub.Witnesses))
+	for _, path := range e.Stub.Witnesses {
+		b = appendString(b, path)
+	}
+	return b
 }
 
 func appendNumber[N int | int64 | uint64 | time.Duration](b []byte, n N) []byte {
@@ -87,17 +114,13 @@ func Decode(name string, data []byte) (Queue, error) {
 		e := new(Entry)
 		flags := d.number()
 		e.Name, e.Ticket, e.Broken = name, flags&flagTicket != 0, flags&flagBroken != 0
-		e.ID = d.string()
-		e.Limit = int(d.number())
-		e.Lease = time.Duration(d.number())
-		e.Label = d.string()
-		e.Owner = driver.Owner{Client: d.string(), Host: d.string(), PID: int(d.number()), Witness: d.string()}
-		e.Token = d.number()
-		e.Since = d.time()
-		e.Expires = d.time()
-		e.Seq = d.number()
-		for range d.count(minRefSize) {
-			e.Holds = append(e.Holds, driver.Ref{Name: d.string(), ID: d.string(), Token: d.number()})
+		if flags&flagPlaced != 0 {
+			e.Place = d.number()
+		}
+		if flags&flagStub != 0 {
+			d.stub(e)
+		} else {
+			d.claim(e)
 		}
 		q = append(q, e)
 	}
@@ -113,6 +136,32 @@ type decoder struct {
 	text   string // one copy of data, from which all strings are cut
 	at     int
 	failed bool
+}
+
+func (d *decoder) claim(e *Entry) {
+	e.ID = d.string()
+	e.Limit = int(d.number())
+	e.Lease = time.Duration(d.number())
+	e.Label = d.string()
+	e.Owner = driver.Owner{Client: d.string(), Host: d.string(), PID: int(d.number()), Witness: d.string()}
+	e.Token = d.number()
+	e.Since = d.time()
+	e.Expires = d.time()
+	e.Seq = d.number()
+	for range d.count(minRefSize) {
+		e.Holds = append(e.Holds, driver.Ref{Name: d.string(), ID: d.string(), Token: d.number()})
+	}
+}
+
+func (d *decoder) stub(e *Entry) {
+	e.Stub = &Stub{Count: int(d.number())}
+	e.Limit = int(d.number())
+	e.Token = d.number()
+	e.Expires = d.time()
+	e.Stub.Until = d.time()
+	for range d.count(1) {
+		e.Stub.Witnesses = append(e.Stub.Witnesses, d.string())
+	}
 }
 
 func (d *decoder) number() uint64 {

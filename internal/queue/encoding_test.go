@@ -1,6 +1,7 @@
 package queue_test
 
 import (
+	"cmp"
 	"errors"
 	"reflect"
 	"testing"
@@ -14,7 +15,9 @@ import (
 const (
 	encodedHolder = "\x03\x02id\x01\x07\x05läbl\x01c\x04host\x2a\x02/w\x09\x0a\x0b\x0c\x01\x01n\x01i\x0d"
 	encodedWaiter = "\x00\x01b\xff\xff\xff\xff\x07\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
-	encodedSample = encodedHolder + encodedWaiter
+	encodedPlaced = "\x04\x21\x01c\x02\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+	encodedStub   = "\x0d\x40\x1f\x03\x01\x0b\x0c\x01\x02/w"
+	encodedSample = encodedHolder + encodedWaiter + encodedPlaced + encodedStub
 )
 
 func sampleQueue() queue.Queue {
@@ -26,6 +29,11 @@ func sampleQueue() queue.Queue {
 			Token: 9, Since: time.Unix(0, 10), Expires: time.Unix(0, 11), Broken: true,
 		}},
 		{Claim: driver.Claim{Name: "name", ID: "b", Limit: driver.Shared}},
+		{Claim: driver.Claim{Name: "name", ID: "c", Limit: 2, Place: 33}},
+		{
+			Claim: driver.Claim{Name: "name", Limit: 3, Ticket: true, Token: 1, Expires: time.Unix(0, 11), Place: 64},
+			Stub:  &queue.Stub{Count: 31, Until: time.Unix(0, 12), Witnesses: []string{"/w"}},
+		},
 	}
 }
 
@@ -41,12 +49,18 @@ func TestEncodingIsFormat1(t *testing.T) {
 // A field that is added to a claim fails here until the sample, and with it
 // the encoding, covers it.
 func TestEncodingSampleSetsEveryField(t *testing.T) {
-	e := sampleQueue()[0]
-	for _, v := range []reflect.Value{reflect.ValueOf(*e), reflect.ValueOf(e.Claim), reflect.ValueOf(e.Owner)} {
-		for field, value := range v.Fields() {
-			if value.IsZero() {
-				t.Errorf("the sample leaves out %s", field.Name)
+	set := map[string]bool{}
+	for _, e := range sampleQueue() {
+		for _, v := range []reflect.Value{reflect.ValueOf(*e), reflect.ValueOf(e.Claim), reflect.ValueOf(e.Owner), reflect.ValueOf(*cmp.Or(e.Stub, new(queue.Stub)))} {
+			for field, value := range v.Fields() {
+				name := v.Type().Name() + "." + field.Name
+				set[name] = set[name] || !value.IsZero()
 			}
+		}
+	}
+	for name, covered := range set {
+		if !covered {
+			t.Errorf("the sample leaves out %s", name)
 		}
 	}
 }

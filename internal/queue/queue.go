@@ -12,10 +12,11 @@ import (
 	"github.com/holdfast-lock/holdfast/driver"
 )
 
-// An Entry is a claim as a store keeps it.
+// An Entry is a claim as a store keeps it, or the stub of a page of claims.
 type Entry struct {
 	driver.Claim
-	Seq uint64 // of the claim's last write
+	Seq  uint64 // of the claim's last write
+	Stub *Stub
 }
 
 // Expired reports whether the entry's lease has ended.
@@ -47,25 +48,45 @@ func (q *Queue) Remove(id string) {
 	}
 }
 
-// Holders returns the number of granted entries.
-func (q Queue) Holders() int {
-	if i := slices.IndexFunc(q, func(e *Entry) bool { return e.Token == 0 }); i >= 0 {
-		return i
+// Count returns the number of claims.
+func (q Queue) Count() (n int) {
+	for _, e := range q {
+		n += e.Count()
 	}
-	return len(q)
+	return n
+}
+
+// Holders returns the granted entries.
+func (q Queue) Holders() Queue {
+	if i := slices.IndexFunc(q, func(e *Entry) bool { return e.Token == 0 }); i >= 0 {
+		return q[:i]
+	}
+	return q
 }
 
 // Settle drops dead entries and calls grant, which must set the token, for
-// each waiter that the rule then admits. It reports whether anything changed.
+// each waiter that the rule then admits. It reports whether that changed anything.
 //
 // It looks no further than the first live entry that has to wait: those behind
-// decide nothing, and judging one can cost a system call.
-func (q *Queue) Settle(dead func(*Entry) bool, grant func(*Entry)) (changed bool) {
+// decide nothing, and judging one can cost a system call. It unfolds a stub only
+// if a holder in it may be dead or a waiter admitted, and stops if that fails.
+func (q *Queue) Settle(dead func(*Entry) bool, grant func(*Entry), unfold func(stub *Entry) (Queue, bool)) (changed bool) {
 	entries := *q
-	ahead, limit, seen := 0, driver.Shared, 0
-	for ; seen < len(entries); seen++ {
+	kept, seen := 0, 0
+	for ahead, limit := 0, driver.Shared; seen < len(entries); seen++ {
 		e := entries[seen]
-		if dead(e) {
+		if e.Stub != nil && (e.Token == 0 || dead(e)) {
+			if ahead >= limit {
+				break
+			}
+			claims, ok := unfold(e)
+			if !ok {
+				break
+			}
+			entries, seen = slices.Replace(entries, seen, seen+1, claims...), seen-1
+			continue
+		}
+		if e.Stub == nil && dead(e) {
 			continue
 		}
 		if limit = min(limit, e.Limit); ahead >= limit {
@@ -75,9 +96,9 @@ func (q *Queue) Settle(dead func(*Entry) bool, grant func(*Entry)) (changed bool
 			grant(e)
 			changed = true
 		}
-		entries[ahead] = e
-		ahead++
+		entries[kept] = e
+		kept, ahead = kept+1, ahead+e.Count()
 	}
-	*q = slices.Delete(entries, ahead, seen)
-	return changed || ahead < seen
+	*q = slices.Delete(entries, kept, seen)
+	return changed || kept < seen
 }

@@ -27,7 +27,7 @@ func TestSettleFollowsTheRuleAsWorded(t *testing.T) {
 		}
 		isDead := func(e *queue.Entry) bool { return dead[e] }
 		live, before, lastToken := slices.DeleteFunc(slices.Clone(q), isDead), len(q), token
-		changed := q.Settle(isDead, func(e *queue.Entry) { token++; e.Token = token })
+		changed := q.Settle(isDead, func(e *queue.Entry) { token++; e.Token = token }, nil)
 
 		if !slices.Equal(live, slices.DeleteFunc(slices.Clone(q), isDead)) {
 			t.Fatalf("step %d: the live claims changed", step)
@@ -44,8 +44,8 @@ func TestSettleFollowsTheRuleAsWorded(t *testing.T) {
 				holders++
 			}
 		}
-		if q.Holders() != holders {
-			t.Fatalf("step %d: Holders = %d, want %d", step, q.Holders(), holders)
+		if len(q.Holders()) != holders {
+			t.Fatalf("step %d: Holders = %d, want %d", step, len(q.Holders()), holders)
 		}
 	}
 }

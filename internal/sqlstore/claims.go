@@ -1,8 +1,10 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +19,7 @@ type claims struct {
 	mu               sync.Mutex
 	watchers         map[string]*watcher
 	waiting, holding map[claimKey]*claim
+	lines            map[lineKey][]*claim // those that wait, by place
 	pruneAt          int
 }
 
@@ -27,9 +30,12 @@ type watcher struct {
 
 type claimKey struct{ name, id string }
 
+type lineKey struct{ client, name string }
+
 type claim struct {
 	claimKey
 	client string
+	place  uint64
 	told   driver.Standing
 	lapses time.Time // when it is surely gone, unless it is renewed
 
@@ -69,7 +75,7 @@ func (cs *claims) track(c *driver.Claim, standing driver.Standing) {
 	known := cs.find(key)
 	if known == nil {
 		cs.prune()
-		known = &claim{claimKey: key, client: c.Owner.Client}
+		known = &claim{claimKey: key, client: c.Owner.Client, place: c.Place}
 		if w := cs.watchers[known.client]; w != nil && standing.Token == 0 {
 			select {
 			case w.queued <- struct{}{}:
@@ -91,33 +97,55 @@ func (cs *claims) find(key claimKey) *claim {
 // file notes a standing, which may be stale: a claim never goes back to waiting.
 func (cs *claims) file(c *claim, standing driver.Standing) {
 	c.told = driver.Standing{Live: true, Token: max(c.told.Token, standing.Token), Broken: c.told.Broken || standing.Broken}
-	if c.told.Token == 0 {
-		cs.waiting[c.claimKey] = c
-	} else {
-		delete(cs.waiting, c.claimKey)
+	if c.told.Token != 0 {
+		cs.endWait(c.claimKey)
 		cs.holding[c.claimKey] = c
+	} else if cs.waiting[c.claimKey] == nil {
+		key, line, i := cs.lineOf(c)
+		cs.waiting[c.claimKey], cs.lines[key] = c, slices.Insert(line, i, c)
+	}
+}
+
+// lineOf returns a waiter's line, and where in it its place is.
+func (cs *claims) lineOf(c *claim) (key lineKey, line []*claim, i int) {
+	key = lineKey{c.client, c.name}
+	line = cs.lines[key]
+	i, _ = slices.BinarySearchFunc(line, c, func(a, b *claim) int { return cmp.Or(cmp.Compare(a.place, b.place), cmp.Compare(a.id, b.id)) })
+	return key, line, i
+}
+
+func (cs *claims) endWait(waiter claimKey) {
+	if c := cs.waiting[waiter]; c != nil {
+		delete(cs.waiting, waiter)
+		key, line, i := cs.lineOf(c)
+		if cs.lines[key] = slices.Delete(line, i, i+1); len(line) == 1 {
+			delete(cs.lines, key)
+		}
 	}
 }
 
 // prune drops claims that were never released, each time their number doubles.
 func (cs *claims) prune() {
 	if cs.waiting == nil {
-		cs.waiting, cs.holding = map[claimKey]*claim{}, map[claimKey]*claim{}
+		cs.waiting, cs.holding, cs.lines = map[claimKey]*claim{}, map[claimKey]*claim{}, map[lineKey][]*claim{}
 	}
 	if len(cs.waiting)+len(cs.holding) < cs.pruneAt {
 		return
 	}
 	now := time.Now()
-	lapsed := func(_ claimKey, c *claim) bool { return now.After(c.lapses) }
-	maps.DeleteFunc(cs.waiting, lapsed)
-	maps.DeleteFunc(cs.holding, lapsed)
+	for key, c := range cs.waiting {
+		if now.After(c.lapses) {
+			cs.endWait(key)
+		}
+	}
+	maps.DeleteFunc(cs.holding, func(_ claimKey, c *claim) bool { return now.After(c.lapses) })
 	cs.pruneAt = 2*(len(cs.waiting)+len(cs.holding)) + 64
 }
 
 func (cs *claims) forget(key claimKey) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	delete(cs.waiting, key)
+	cs.endWait(key)
 	delete(cs.holding, key)
 }
 
@@ -148,13 +176,13 @@ func (cs *claims) deliver(name string, notices []txstore.Notice) {
 	}
 }
 
-// of returns a client's waiting claims, and at most maxHolding of the others.
+// of returns a client's first waiters on each name, and at most maxHolding of its holders.
 func (cs *claims) of(client string, maxHolding int) (waiting, holding []*claim) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	for _, c := range cs.waiting {
-		if c.client == client {
-			waiting = append(waiting, c)
+	for key, line := range cs.lines {
+		if key.client == client {
+			waiting = append(waiting, line[:min(len(line), polledWaiters)]...)
 		}
 	}
 	for _, c := range cs.holding {

@@ -14,6 +14,7 @@ import (
 // A row's ID is one of these and a name.
 const (
 	journalKind = "j:"
+	pageKind    = "p:" // see pager.id
 	queueKind   = "q:"
 	receiptKind = "r:"
 	tokenKind   = "t:" // the last token and the exclusive holder, apart from the queue so that a guard blocks no renewal
@@ -71,6 +72,8 @@ type record struct {
 	grants int
 	// unwritten says that there was no receipt, and so no value.
 	unwritten bool
+	missed    []uint64 // pages that the steps needed, and that were not loaded
+	damaged   bool     // some of those do not exist
 }
 
 func decode(name string, parts txstore.Parts, snap Snapshot) (*record, error) {
@@ -99,8 +102,7 @@ func decode(name string, parts txstore.Parts, snap Snapshot) (*record, error) {
 	head, token := snap.Rows[queueKind+name], snap.Rows[tokenKind+name]
 	q, err := queue.Decode(name, head.Data)
 	if err != nil || (len(q) == 0) != (token.Token == 0) || (len(q) == 0) != (head.ID == "") {
-		return nil, fmt.Errorf("%w: the rows of lock %q are damaged: delete the rows %q and %q from the table holdfast",
-			driver.ErrRefused, name, queueKind+name, tokenKind+name)
+		return nil, errDamaged(name)
 	}
 	if len(q) > 0 && q[0].Token == 0 { // as created, before the database chose token and time
 		e := q[0]
@@ -109,6 +111,11 @@ func decode(name string, parts txstore.Parts, snap Snapshot) (*record, error) {
 	}
 	r.Queue, r.token = q, token
 	return r, nil
+}
+
+func errDamaged(name string) error {
+	return fmt.Errorf("%w: the rows of lock %q are damaged: delete the rows %q and %q from the table holdfast",
+		driver.ErrRefused, name, queueKind+name, tokenKind+name)
 }
 
 // holder returns the ID of the claim that may pass a guard.
@@ -135,7 +142,7 @@ func (r *record) creation() *Creation {
 
 // change encodes what the steps did to a record that has a head. While a guard
 // has the token row, that row stays as it is.
-func (r *record) change(head Row, guarded bool) *Change {
+func (r *record) change(head Row, guarded bool, p *pager, snap Snapshot) *Change {
 	c := &Change{Head: head.ID, Version: head.Version, Grants: r.grants}
 	version := rand.Int64()
 	set := func(exists bool, row Row) {
@@ -151,20 +158,23 @@ func (r *record) change(head Row, guarded bool) *Change {
 	}
 
 	// Settling stops at the first live waiter, so dead ones could pile up behind it.
-	q := slices.DeleteFunc(r.Queue, func(e *queue.Entry) bool { return e.Token == 0 && e.Expired(r.Now) })
+	r.Queue = slices.DeleteFunc(r.Queue, func(e *queue.Entry) bool { return e.Token == 0 && e.Stub == nil && e.Expired(r.Now) })
+	pages := r.Fold()
+	q := r.Queue
 	var expires int64
 	for _, e := range q {
-		expires = max(expires, e.Expires.UnixMicro())
+		expires = max(expires, e.Until().UnixMicro())
 	}
 	data, _ := q.AppendBinary(make([]byte, 0, len(head.Data)+192))
 	set(len(q) > 0, Row{ID: head.ID, Version: version, Expires: expires, Data: data})
+	p.store(pages, snap, c)
 
 	if holder := r.holder(); !guarded && (len(q) == 0 || r.grants > 0 || holder != string(r.token.Data)) {
 		c.TokenID = r.token.ID
 		set(len(q) > 0, Row{ID: c.TokenID, Version: version, Token: r.token.Token + int64(r.grants), Data: []byte(holder)})
 	}
 	if r.Changed&txstore.Value != 0 {
-		c.Inserts = r.Value.Found && r.unwritten
+		c.Inserts = c.Inserts || r.Value.Found && r.unwritten
 		set(r.Value.Found, Row{ID: valueKind + r.name, Data: r.Value.Data})
 		set(r.Value.Found, Row{ID: receiptKind + r.name, Version: int64(r.Receipt.Seq), Token: int64(r.Receipt.Token)})
 	}

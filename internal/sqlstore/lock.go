@@ -59,7 +59,7 @@ func (s *Store) lockAndRun(ctx context.Context, groups []*group) error {
 		heads[i] = g.head
 	}
 	var plans []plan
-	err := s.dialect.Lock(ctx, heads, append(idsOf(groups), FormatID), func(snap Snapshot) (changes []*Change) {
+	err := s.dialect.Lock(ctx, heads, append(s.idsOf(groups), FormatID), func(snap Snapshot) (changes []*Change) {
 		if checkFormat(snap) != nil {
 			return nil // the next read reports it
 		}

@@ -19,16 +19,19 @@ var errGuarded = errors.New("a transaction that checked this hold is still open"
 // A call is a step on its way, and its result.
 type call struct {
 	txstore.Step
-	done bool
+	done  bool
+	pages []uint64 // that it turned out to need
+	reach uint64   // see want
 }
 
 // A group is the unfinished calls on one head, in order.
 type group struct {
-	name, head string
-	reads      txstore.Parts
-	calls      []*call
-	needsLock  bool
-	depth      Depth
+	pager
+	head      string
+	reads     txstore.Parts
+	calls     []*call
+	needsLock bool
+	depth     Depth
 }
 
 // groupCalls sorts the groups by head, the order in which everybody locks rows.
@@ -42,7 +45,7 @@ func groupCalls(calls []*call) []*group {
 		}
 		g := byHead[head]
 		if g == nil {
-			g = &group{name: c.Name, head: head}
+			g = &group{pager: pager{name: c.Name}, head: head}
 			byHead[head], groups = g, append(groups, g)
 		}
 		if g.reads |= c.Reads; c.Reads&txstore.Queue == 0 {
@@ -96,10 +99,13 @@ func (g *group) plan(snap Snapshot, guarded bool) plan {
 		return plan{group: g}
 	}
 	head, exists := snap.Rows[g.head]
-	holders := r.Queue.Holders()
+	holders := r.Queue.Holders().Count()
+	if exists {
+		g.serve(r, snap)
+	}
 	if guarded {
-		for _, e := range r.Queue[:holders] {
-			if e.Expired(r.Now) {
+		for _, e := range r.Queue.Holders() {
+			if e.Stub == nil && e.Expired(r.Now) {
 				e.Expires = r.Now.Add(guardedLease)
 			}
 		}
@@ -118,15 +124,22 @@ func (g *group) plan(snap Snapshot, guarded bool) plan {
 			}
 			return plan{group: g, count: i + 1, record: r, creation: r.creation()}
 		}
-		if guarded && (r.grants > 0 || r.Queue.Holders() < holders) {
+		if guarded && (r.grants > 0 || r.Queue.Holders().Count() < holders) {
 			c.done, c.Err = true, errGuarded
 			g.calls = slices.Delete(g.calls, i, i+1)
 			return g.plan(snap, guarded)
 		}
 	}
+	if r.damaged {
+		g.finish(len(g.calls), errDamaged(g.name))
+		return plan{group: g}
+	} else if r.missed != nil {
+		g.calls[0].want(r.missed)
+		return plan{group: g}
+	}
 	p := plan{group: g, count: len(g.calls), record: r}
 	if r.Changed != 0 || len(r.Notices) > 0 {
-		p.change = r.change(head, guarded)
+		p.change = r.change(head, guarded, &g.pager, snap)
 	} else if g.unproven(snap) {
 		return plan{group: g}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/holdfast-lock/holdfast/driver"
 	"github.com/holdfast-lock/holdfast/internal/clock"
+	"github.com/holdfast-lock/holdfast/internal/queue"
 	"github.com/holdfast-lock/holdfast/internal/txstore"
 )
 
@@ -18,6 +19,8 @@ const (
 	// Holders are polled only to hear of a break. A client with more than
 	// maxNames of them looks at a random few, and learns the rest by renewing.
 	holderPause = time.Second
+	// Grants come in order, so the waiters further back can go unpolled.
+	polledWaiters = 256
 )
 
 // Route delivers the events that calls on this store cause for a client, until
@@ -118,6 +121,7 @@ type look struct {
 	call
 	version int64
 	claims  []*claim
+	told    map[string]driver.Standing
 	found   map[string]sighting
 }
 
@@ -127,25 +131,42 @@ type sighting struct {
 }
 
 func (s *Store) newLook(claims []*claim, version int64) *look {
-	l := &look{version: version, claims: claims}
-	told := make(map[string]driver.Standing, len(claims))
+	l := &look{version: version, claims: claims, told: make(map[string]driver.Standing, len(claims))}
 	for _, c := range claims {
-		told[c.id] = s.claims.told(c)
+		l.told[c.id] = s.claims.told(c)
 	}
 	l.Step = txstore.Step{Name: claims[0].name, Reads: txstore.Queue, Apply: func(r *txstore.Record) {
-		l.found = make(map[string]sighting, len(claims))
-		for i, e := range r.Queue {
-			if was, ours := told[e.ID]; ours {
-				l.found[e.ID] = sighting{driver.Standing{Live: true, Token: e.Token, Broken: e.Broken}, i}
-				// InnoDB shows a commit before it is on disk. A write after it
-				// makes sure that no crash takes back a grant that was believed.
-				if was.Live && e.Token != was.Token {
-					r.Changed |= txstore.Queue
-				}
-			}
+		if l.find(r) {
+			// InnoDB shows a commit before it is on disk. A write after it
+			// makes sure that no crash takes back a grant that was believed.
+			r.Changed |= txstore.Queue
 		}
 	}}
 	return l
+}
+
+// find notes where the claims stand, and reports whether there is a new grant.
+// One whose page is folded among the waiters is taken to wait there.
+func (l *look) find(r *txstore.Record) (granted bool) {
+	onPage := map[uint64][]*claim{}
+	for _, c := range l.claims {
+		onPage[queue.PageOf(c.place)] = append(onPage[queue.PageOf(c.place)], c)
+	}
+	r.Unfold(func(e *queue.Entry) bool { return e.Token != 0 && onPage[queue.PageOf(e.Place)] != nil })
+	l.found = make(map[string]sighting, len(l.claims))
+	ahead := 0
+	for _, e := range r.Queue {
+		if e.Stub != nil {
+			for _, c := range onPage[queue.PageOf(e.Place)] {
+				l.found[c.id] = sighting{driver.Standing{Live: true}, ahead}
+			}
+		} else if was, ours := l.told[e.ID]; ours {
+			l.found[e.ID] = sighting{driver.Standing{Live: true, Token: e.Token, Broken: e.Broken}, ahead}
+			granted = granted || was.Live && e.Token != was.Token
+		}
+		ahead += e.Count()
+	}
+	return granted
 }
 
 func (s *Store) report(l *look) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast-lock/holdfast/internal/queue"
 	"github.com/holdfast-lock/holdfast/internal/txstore"
 )
 
@@ -67,7 +68,7 @@ func (s *Store) onRead(ctx context.Context, groups []*group) error {
 	for _, g := range groups {
 		depth = max(depth, g.depth)
 	}
-	snap, err := s.load(ctx, idsOf(groups), depth)
+	snap, err := s.load(ctx, s.idsOf(groups), depth)
 	if err != nil {
 		return err
 	}
@@ -78,10 +79,10 @@ func (s *Store) onRead(ctx context.Context, groups []*group) error {
 	return s.store(ctx, plans)
 }
 
-func idsOf(groups []*group) []string {
+func (s *Store) idsOf(groups []*group) []string {
 	ids := make([]string, 0, 2*len(groups)+1)
 	for _, g := range groups {
-		ids = rowIDs(ids, g.name, g.reads)
+		ids = g.ask(rowIDs(ids, g.name, g.reads), g.calls, s.guesses.get(g.name).length > queue.PageSize)
 	}
 	return ids
 }
@@ -112,7 +113,7 @@ func (s *Store) store(ctx context.Context, plans []plan) error {
 	if len(changes) > 0 {
 		err := s.dialect.Save(ctx, changes)
 		for _, p := range changing {
-			if p.needsLock = p.change.NeedsLock || len(p.record.Queue) > longQueue; p.change.Done {
+			if p.needsLock = p.change.NeedsLock || p.record.Queue.Count() > longQueue; p.change.Done {
 				s.complete(p, nil)
 			}
 		}
@@ -187,7 +188,7 @@ func (s *Store) complete(p plan, created *Creation) {
 		return
 	}
 	if p.reads&txstore.Queue != 0 {
-		s.guesses.set(p.name, len(p.record.Queue), created)
+		s.guesses.set(p.name, p.record.Queue.Count(), created)
 	}
 	s.claims.deliver(p.name, p.record.Notices)
 	p.finish(p.count, nil)

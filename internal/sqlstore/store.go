@@ -17,9 +17,10 @@ import (
 )
 
 const (
-	// maxNames keeps the lists in a statement under 1,000 items, from which
+	// MaxList keeps the lists in a statement under 1,000 items, from which
 	// MariaDB plans them in another way.
-	maxNames     = 400
+	MaxList      = 800
+	maxNames     = MaxList / 2
 	guardedRetry = 20 * time.Millisecond
 )
 
@@ -127,6 +128,7 @@ func (s *Store) withConnection(ctx context.Context, work func() error) error {
 func (s *Store) Acquire(ctx context.Context, r driver.Request) (driver.Reply, error) {
 	reply, err := s.Calls.Acquire(ctx, r)
 	if err == nil && reply.Busy == nil {
+		r.Claim.Place = reply.Place
 		s.claims.track(&r.Claim, driver.Standing{Live: true, Token: reply.Token})
 	}
 	return reply, err

@@ -62,6 +62,8 @@ func runCases(t *testing.T, s server) {
 		"Sweep":                      sweep,
 		"RenewalPassesHungCalls":     renewalPassesHungCalls,
 		"LongQueueIsGone":            longQueueIsGone,
+		"LongQueueIsStoredInPages":   longQueueIsStoredInPages,
+		"LostPageIsDamage":           lostPageIsDamage,
 		"OneTransactionInLine":       oneTransactionInLine,
 		"GuardKeepsTheSuccessorOut":  guardKeepsTheSuccessorOut,
 		"GuardHoldsUpNothingElse":    guardHoldsUpNothingElse,
@@ -321,6 +323,46 @@ func longQueueIsGone(t *testing.T, d *database) {
 		}
 		d.exec("DELETE FROM holdfast WHERE id <> 'format'")
 	}
+}
+
+// crowd queues n claims at once on "a", and returns them with their places.
+func crowd(t *testing.T, s driver.Store, n int) []driver.Claim {
+	claims := make([]driver.Claim, n)
+	var wg sync.WaitGroup
+	for i := range claims {
+		wg.Go(func() {
+			c := newClaim("a", time.Hour)
+			c.Place = persist(t, func() (driver.Reply, error) { return s.Acquire(t.Context(), driver.Request{Claim: c, Wait: true}) }).Place
+			claims[i] = c
+		})
+	}
+	wg.Wait()
+	return claims
+}
+
+func longQueueIsStoredInPages(t *testing.T, d *database) {
+	s := d.open()
+	claims := crowd(t, s, 600)
+	if largest, all := d.count("SELECT MAX(LENGTH(data)) FROM holdfast"), d.count("SELECT SUM(LENGTH(data)) FROM holdfast"); largest > all/6 {
+		t.Errorf("one row has %d of the queue's %d bytes", largest, all)
+	}
+	var wg sync.WaitGroup
+	for _, c := range claims {
+		wg.Go(func() {
+			commit := driver.Commit{Ref: driver.Ref{Name: c.Name, ID: c.ID}, Place: c.Place, Release: true}
+			persist(t, func() (driver.Outcome, error) { return s.Commit(t.Context(), commit) })
+		})
+	}
+	if wg.Wait(); d.rows() != 0 {
+		t.Errorf("%d rows are left", d.rows())
+	}
+}
+
+func lostPageIsDamage(t *testing.T, d *database) {
+	s := d.open()
+	crowd(t, s, 130)
+	d.exec("DELETE FROM holdfast WHERE id LIKE 'p:%'")
+	refusal(t, s, "a", "are damaged")
 }
 
 // However many of a store's calls want a locked row, the server's line stays short.

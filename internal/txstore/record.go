@@ -1,6 +1,7 @@
 package txstore
 
 import (
+	"slices"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/driver"
@@ -24,9 +25,13 @@ const (
 type Record struct {
 	// The backend sets these for the steps.
 
-	Now       time.Time               // the store's clock
-	NextToken func() uint64           // larger than every earlier token of the name
-	Orphaned  func(*queue.Entry) bool // set where witnesses stand in for leases
+	Now       time.Time                 // the store's clock
+	NextToken func() uint64             // larger than every earlier token of the name
+	NextPlace func() uint64             // set where places do not follow from the queue
+	Orphaned  func(witness string) bool // set where witnesses stand in for leases
+	// Page returns the claims behind a stub. If they are not at hand, the backend
+	// must discard what the steps did, and run them again once they are.
+	Page func(number uint64) (claims queue.Queue, atHand bool)
 
 	// The backend loads those of these that a step reads.
 
@@ -42,6 +47,7 @@ type Record struct {
 	Notices []Notice // what it must then deliver
 
 	lastFound int
+	unfolded  []uint64 // page numbers
 }
 
 // A WriteID tells one write to a value from all others.
@@ -54,7 +60,15 @@ type Notice struct {
 }
 
 func (r *Record) dead(e *queue.Entry) bool {
-	return e.Expired(r.Now) || r.Orphaned != nil && !e.Ticket && r.Orphaned(e)
+	switch {
+	case e.Expired(r.Now):
+		return true
+	case r.Orphaned == nil:
+		return false
+	case e.Stub != nil:
+		return slices.ContainsFunc(e.Stub.Witnesses, r.Orphaned)
+	}
+	return !e.Ticket && r.Orphaned(e.Owner.Witness)
 }
 
 // settle applies the grant rule, and tells the owner of each new grant, except
@@ -65,7 +79,7 @@ func (r *Record) settle(asking string) {
 		if e.ID != asking {
 			r.notify(e, e.Token)
 		}
-	})
+	}, r.open)
 	if changed {
 		r.Changed |= Queue
 	}
@@ -76,9 +90,21 @@ func (r *Record) notify(e *queue.Entry, token uint64) {
 }
 
 // find returns a live claim from the settled queue, or nil.
-func (r *Record) find(id string) *queue.Entry {
+func (r *Record) find(id string, place uint64) *queue.Entry {
 	r.settle("")
-	// Renewals come in the order of the queue, so the search goes on from the last.
+	e := r.search(id)
+	if e == nil && r.Unfold(func(e *queue.Entry) bool { return place == 0 || queue.PageOf(e.Place) == queue.PageOf(place) }) {
+		e = r.search(id)
+	}
+	if e != nil && e.Expired(r.Now) {
+		r.drop(id)
+		return nil
+	}
+	return e
+}
+
+// search goes on from the last find, since renewals come in the order of the queue.
+func (r *Record) search(id string) *queue.Entry {
 	from := min(r.lastFound, len(r.Queue))
 	if from > 0 && r.Queue[0].ID == id {
 		from = 0
@@ -89,10 +115,7 @@ func (r *Record) find(id string) *queue.Entry {
 	} else if i = r.Queue[:from].Index(id); i < 0 {
 		return nil
 	}
-	if r.lastFound = i; r.Queue[i].Expired(r.Now) {
-		r.drop(id)
-		return nil
-	}
+	r.lastFound = i
 	return r.Queue[i]
 }
 
@@ -109,11 +132,19 @@ func (r *Record) extend(e *queue.Entry) {
 	}
 }
 
-func (r *Record) acquire(req *driver.Request) driver.Reply {
-	e := r.find(req.Claim.ID)
+func (r *Record) acquire(req *driver.Request, first bool) driver.Reply {
+	var e *queue.Entry
+	if first {
+		r.settle("")
+	} else {
+		e = r.find(req.Claim.ID, 0)
+	}
 	if e == nil {
 		e = &queue.Entry{Claim: req.Claim}
-		e.Token, e.Since = 0, r.Now
+		e.Token, e.Since, e.Place = 0, r.Now, r.Queue.NextPlace()
+		if r.NextPlace != nil {
+			e.Place = r.NextPlace()
+		}
 		r.Queue = append(r.Queue, e)
 		r.settle(e.ID)
 		if e.Token == 0 && !req.Wait {
@@ -125,13 +156,13 @@ func (r *Record) acquire(req *driver.Request) driver.Reply {
 	}
 	r.extend(e)
 	if e.Token != 0 && req.Load {
-		return driver.Reply{Token: e.Token, Value: r.Value}
+		return driver.Reply{Token: e.Token, Place: e.Place, Value: r.Value}
 	}
-	return driver.Reply{Token: e.Token}
+	return driver.Reply{Token: e.Token, Place: e.Place}
 }
 
 func (r *Record) renew(c *driver.Claim) driver.Standing {
-	e := r.find(c.ID)
+	e := r.find(c.ID, c.Place)
 	if e == nil || c.Token != 0 && c.Token != e.Token {
 		return driver.Standing{}
 	}
@@ -143,7 +174,7 @@ func (r *Record) renew(c *driver.Claim) driver.Standing {
 }
 
 func (r *Record) commit(c *driver.Commit) driver.Outcome {
-	e := r.find(c.ID)
+	e := r.find(c.ID, c.Place)
 	outcome := driver.Done
 	if c.Write != nil {
 		outcome = r.write(e, c.Token, c.Write)
@@ -177,9 +208,19 @@ func (r *Record) write(e *queue.Entry, token uint64, w *driver.Write) driver.Out
 
 func (r *Record) status(name string, maxWaiters int) driver.Status {
 	r.settle("")
+	listed := 0
+	r.Unfold(func(e *queue.Entry) bool {
+		if e.Token != 0 || e.Expired(r.Now) {
+			return true
+		}
+		listed += e.Count()
+		return listed-e.Count() < maxWaiters
+	})
 	s := driver.Status{Name: name, Now: r.Now}
 	for _, e := range r.Queue {
 		switch {
+		case e.Stub != nil:
+			s.Waiting, maxWaiters = s.Waiting+e.Count(), 0
 		case e.Token != 0:
 			s.Holders = append(s.Holders, e.Claim)
 		case e.Expired(r.Now):
@@ -194,7 +235,7 @@ func (r *Record) status(name string, maxWaiters int) driver.Status {
 }
 
 func (r *Record) revoke(id string, now bool) bool {
-	e := r.find(id)
+	e := r.find(id, 0)
 	if e == nil {
 		return false
 	}

@@ -5,6 +5,7 @@ package txstore
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-lock/holdfast/driver"
@@ -26,6 +27,12 @@ type Step struct {
 	Renewal bool  // must not queue behind other calls
 	Apply   func(*Record)
 	Err     error // for the backend: why this step failed, if others did not
+
+	// What it needs of a long queue, beside the front.
+
+	Place  uint64 // of its claim, if known
+	Adds   bool   // a place for a new claim
+	Counts bool   // the number of waiters
 }
 
 // CarriesValue reports whether the step may take as long as [driver.ValueTimeout].
@@ -56,11 +63,14 @@ func call[T any](ctx context.Context, c Calls, step Step, apply func(*Record) T)
 
 // Acquire implements [driver.Store].
 func (c Calls) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
-	step := Step{Name: req.Claim.Name, Reads: Queue, Writes: Queue}
+	step := Step{Name: req.Claim.Name, Reads: Queue, Writes: Queue, Adds: true, Counts: !req.Wait}
 	if req.Load {
 		step.Reads |= Value
 	}
-	return call(ctx, c, step, func(r *Record) driver.Reply { return r.acquire(&req) })
+	var abandoned atomic.Bool // the step may yet run, and then after a later copy
+	reply, err := call(ctx, c, step, func(r *Record) driver.Reply { return r.acquire(&req, req.First && !abandoned.Load()) })
+	abandoned.Store(true)
+	return reply, err
 }
 
 // Renew implements [driver.Store].
@@ -72,7 +82,7 @@ func (c Calls) Renew(ctx context.Context, claims []driver.Claim) ([]driver.Stand
 	steps := make([]Step, len(claims))
 	for i := range claims {
 		steps[i] = Step{
-			Name: claims[i].Name, Reads: Queue, Writes: Queue, Renewal: true,
+			Name: claims[i].Name, Reads: Queue, Writes: Queue, Renewal: true, Place: claims[i].Place,
 			Apply: func(r *Record) { found[i] = r.renew(&claims[i]) },
 		}
 	}
@@ -90,7 +100,7 @@ func (c Calls) Renew(ctx context.Context, claims []driver.Claim) ([]driver.Stand
 
 // Commit implements [driver.Store].
 func (c Calls) Commit(ctx context.Context, commit driver.Commit) (driver.Outcome, error) {
-	step := Step{Name: commit.Name, Reads: Queue, Writes: Queue}
+	step := Step{Name: commit.Name, Reads: Queue, Writes: Queue, Place: commit.Place}
 	if commit.Write != nil {
 		step.Reads |= Receipt
 		step.Writes |= Value | Receipt
@@ -105,7 +115,7 @@ func (c Calls) Read(ctx context.Context, name, _ string) (driver.Value, error) {
 
 // Inspect implements [driver.Store].
 func (c Calls) Inspect(ctx context.Context, name string, maxWaiters int) (driver.Status, error) {
-	step := Step{Name: name, Reads: Queue, Writes: Queue}
+	step := Step{Name: name, Reads: Queue, Writes: Queue, Counts: true}
 	return call(ctx, c, step, func(r *Record) driver.Status { return r.status(name, maxWaiters) })
 }
 

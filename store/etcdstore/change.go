@@ -2,7 +2,6 @@ package etcdstore
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 
@@ -68,8 +67,8 @@ func (r *record) diff(ctx context.Context, out outcome, leases *leaseSource) (*c
 // noteIfSettled spots the two usual changes to a long queue after which it need
 // not be read again.
 func (ch *change) noteIfSettled(r *record, out outcome) {
-	const longQueue = 16
-	if len(r.claims) < longQueue || len(out.Queue) == 0 {
+	const dearToRead = 16
+	if r.line == nil && len(r.claims) < dearToRead || len(r.claims) == 0 || len(out.Queue) == 0 {
 		return
 	}
 	last := &r.claims[len(r.claims)-1]
@@ -108,7 +107,7 @@ func (ch *change) diffClaims(ctx context.Context, r *record, out outcome) error 
 		ch.delete(c.key)
 	}
 	for i, e := range rest {
-		next := claim{Entry: *e, key: r.freeKey(ch.added), place: byte(i)}
+		next := claim{Entry: *e, key: r.keys.claim(r.name, e.Place), rank: byte(i)}
 		if err := ch.store(ctx, nil, &next, out, notices); err != nil {
 			return err
 		}
@@ -116,22 +115,6 @@ func (ch *change) diffClaims(ctx context.Context, r *record, out outcome) error 
 		ch.added = append(ch.added, next)
 	}
 	return nil
-}
-
-// freeKey picks the key for a new claim. Keys are reused, because etcd walks
-// past every deleted one until it is compacted, which by default is never.
-// In a queue they are picked at random, so that newcomers seldom collide.
-func (r *record) freeKey(added []claim) string {
-	for slot := 0; ; {
-		if taken := len(r.claims) + len(r.surplus) + len(added); taken > 0 {
-			slot = rand.IntN(4*taken + 16)
-		}
-		key := r.keys.claims(r.name) + strconv.Itoa(slot)
-		has := func(c claim) bool { return c.key == key }
-		if !slices.ContainsFunc(r.claims, has) && !slices.ContainsFunc(r.surplus, has) && !slices.ContainsFunc(added, has) {
-			return key
-		}
-	}
 }
 
 // store writes a claim if it is new, has changed or needs another lease.

@@ -27,6 +27,7 @@ type Store struct {
 	keys    keys
 	leases  leasePool
 	guesses guesses
+	lines   lines
 	merger  batch.Lanes[*call]
 }
 

@@ -79,6 +79,8 @@ func TestOneMember(t *testing.T) {
 		"LostLeaseFailsNoCall":             lostLeaseFailsNoCall,
 		"LongQueueLeavesNobodyWaiting":     longQueueLeavesNobodyWaiting,
 		"LongQueueMovesToANewLease":        longQueueMovesToANewLease,
+		"HandOverReadsLittleOfALongQueue":  handOverReadsLittleOfALongQueue,
+		"OldLineGrantsInOrder":             oldLineGrantsInOrder,
 		"OneIDOnTwoNames":                  oneIDOnTwoNames,
 		"JournalKeepsOneLease":             journalKeepsOneLease,
 		"CompactionLosesNoWakeUp":          compactionLosesNoWakeUp,
@@ -209,7 +211,7 @@ func acquireCall(c driver.Claim) *call {
 
 func commitCall(c driver.Claim, w *driver.Write) *call {
 	return capture(func(calls txstore.Calls) {
-		_, _ = calls.Commit(context.Background(), driver.Commit{Ref: driver.Ref{Name: c.Name, ID: c.ID, Token: c.Token}, Write: w, Release: true})
+		_, _ = calls.Commit(context.Background(), driver.Commit{Ref: driver.Ref{Name: c.Name, ID: c.ID, Token: c.Token}, Place: c.Place, Write: w, Release: true})
 	})
 }
 

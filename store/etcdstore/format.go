@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -24,9 +25,12 @@ const nameEnd = "\x00"
 // keys is the prefix of a store's keys.
 type keys string
 
-func (k keys) format() string              { return string(k) + "format" }
-func (k keys) claimArea() string           { return string(k) + "claims/" }
-func (k keys) claims(name string) string   { return k.claimArea() + name + nameEnd }
+func (k keys) format() string            { return string(k) + "format" }
+func (k keys) claimArea() string         { return string(k) + "claims/" }
+func (k keys) claims(name string) string { return k.claimArea() + name + nameEnd }
+func (k keys) claim(name string, place uint64) string {
+	return k.claims(name) + strconv.FormatUint(place-1, 10)
+}
 func (k keys) events(client string) string { return string(k) + "events/" + client + "/" }
 func (k keys) event(c *claim) string       { return k.events(c.Owner.Client) + c.ID + "/" + c.Name }
 func (k keys) value(name string) string    { return string(k) + "values/" + name }
@@ -49,7 +53,7 @@ func fullToken(token uint64, revision int64) uint64 {
 type claim struct {
 	queue.Entry
 	key       string
-	place     byte // orders the claims that one transaction created
+	rank      byte // orders the claims that one transaction created
 	announced bool // an event key may be there for it
 	modified  int64
 	lease     clientv3.LeaseID
@@ -59,8 +63,8 @@ const announcedBit = 0x80
 
 func (c *claim) encode() string {
 	e := c.Entry
-	e.Expires = time.Time{} // the key's lease says that
-	first := c.place
+	e.Expires, e.Place = time.Time{}, 0 // the key and its lease say those
+	first := c.rank
 	if c.announced {
 		first |= announcedBit
 	}
@@ -68,18 +72,24 @@ func (c *claim) encode() string {
 	return string(data)
 }
 
-func placeOf(kv *mvccpb.KeyValue) byte {
+// placeOf returns the place of the claim with a key, which is its slot plus one.
+func placeOf(kv *mvccpb.KeyValue) uint64 {
+	slot, _ := strconv.ParseUint(string(kv.Key[bytes.LastIndex(kv.Key, []byte(nameEnd))+1:]), 10, 64)
+	return slot + 1
+}
+
+func rankOf(kv *mvccpb.KeyValue) byte {
 	if len(kv.Value) == 0 {
 		return 0
 	}
 	return kv.Value[0] &^ announcedBit
 }
 
-// decodeClaims returns a queue in order. Two copies of one request can each
+// decodeClaims sorts the keys, and returns their queue. Two copies of one request can each
 // store their claim, and then the later one is returned as surplus.
 func decodeClaims(name string, kvs []*mvccpb.KeyValue) (claims, surplus []claim, err error) {
 	slices.SortFunc(kvs, func(a, b *mvccpb.KeyValue) int {
-		return cmp.Or(cmp.Compare(a.CreateRevision, b.CreateRevision), cmp.Compare(placeOf(a), placeOf(b)))
+		return cmp.Or(cmp.Compare(a.CreateRevision, b.CreateRevision), cmp.Compare(rankOf(a), rankOf(b)))
 	})
 	claims = make([]claim, len(kvs))
 	for i, kv := range kvs {
@@ -88,10 +98,10 @@ func decodeClaims(name string, kvs []*mvccpb.KeyValue) (claims, surplus []claim,
 			return nil, nil, fmt.Errorf("etcd store %w: the key %q holds no claim", driver.ErrRefused, kv.Key)
 		}
 		claims[i] = claim{
-			Entry: *q[0], key: string(kv.Key), place: placeOf(kv), announced: kv.Value[0]&announcedBit != 0,
+			Entry: *q[0], key: string(kv.Key), rank: rankOf(kv), announced: kv.Value[0]&announcedBit != 0,
 			modified: kv.ModRevision, lease: clientv3.LeaseID(kv.Lease),
 		}
-		claims[i].Token = fullToken(q[0].Token, kv.ModRevision)
+		claims[i].Token, claims[i].Place = fullToken(q[0].Token, kv.ModRevision), placeOf(kv)
 	}
 	seen := make(map[string]bool, len(claims))
 	claims = slices.DeleteFunc(claims, func(c claim) bool {

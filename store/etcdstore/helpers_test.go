@@ -59,13 +59,13 @@ func enqueue(t testing.TB, s *Store, c driver.Claim) driver.Claim {
 	t.Helper()
 	reply, err := s.Acquire(context.Background(), driver.Request{Claim: c, Wait: true})
 	must(t, err)
-	c.Token = reply.Token
+	c.Token, c.Place = reply.Token, reply.Place
 	return c
 }
 
 func commit(t testing.TB, s *Store, c driver.Claim, w *driver.Write) driver.Outcome {
 	t.Helper()
-	outcome, err := s.Commit(context.Background(), driver.Commit{Ref: driver.Ref{Name: c.Name, ID: c.ID, Token: c.Token}, Write: w, Release: true})
+	outcome, err := s.Commit(context.Background(), driver.Commit{Ref: driver.Ref{Name: c.Name, ID: c.ID, Token: c.Token}, Place: c.Place, Write: w, Release: true})
 	must(t, err)
 	return outcome
 }

@@ -2,6 +2,8 @@ package etcdstore
 
 import (
 	"bytes"
+	"math/rand/v2"
+	"slices"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -24,12 +26,21 @@ type record struct {
 	calls []*call
 	most  int // how many of them to try in one transaction
 
+	lines    *lines
+	line     *line // set if the queue is long
+	aside    bool  // the calls only renew claims of a long queue, and leave its front alone
+	needsAll bool  // the next read takes the whole queue
+	passed   int   // empty seats, on the way to its front
+
 	// read says that the state below comes from etcd. Until then it is a guess,
 	// on which a transaction may be tried but no call may be answered.
 	read                    bool
 	revision                int64
+	window                  *window // unless the claims are the whole queue
 	claims, surplus         []claim
 	value, receipt, journal *mvccpb.KeyValue
+
+	places []uint64 // that the last calls drew, and must get again when they are run again
 }
 
 func wanted(calls []*call) (parts txstore.Parts) {
@@ -45,8 +56,10 @@ func (r *record) claimRange() (from, end string) {
 }
 
 // gets returns the operations that read the given parts.
-func (r *record) gets(parts txstore.Parts) (ops []clientv3.Op) {
-	if parts&txstore.Queue != 0 {
+func (r *record) gets(parts txstore.Parts, w *window) (ops []clientv3.Op) {
+	if parts&txstore.Queue != 0 && w != nil {
+		ops = w.gets(r)
+	} else if parts&txstore.Queue != 0 {
 		from, end := r.claimRange()
 		ops = append(ops, clientv3.OpGet(from, clientv3.WithRange(end)))
 	}
@@ -63,19 +76,23 @@ func (r *record) gets(parts txstore.Parts) (ops []clientv3.Op) {
 }
 
 // load takes in the replies to gets.
-func (r *record) load(parts txstore.Parts, replies []*pb.ResponseOp) (err error) {
-	next := func() []*mvccpb.KeyValue {
-		kvs := replies[0].GetResponseRange().Kvs
+func (r *record) load(parts txstore.Parts, w *window, replies []*pb.ResponseOp) (err error) {
+	next := func() *pb.RangeResponse {
+		reply := replies[0].GetResponseRange()
 		replies = replies[1:]
-		return kvs
+		return reply
 	}
 	single := func(part txstore.Parts, kv **mvccpb.KeyValue) {
 		if parts&part != 0 {
-			*kv = append(next(), nil)[0]
+			*kv = append(next().Kvs, nil)[0]
 		}
 	}
 	if parts&txstore.Queue != 0 {
-		r.claims, r.surplus, err = decodeClaims(r.name, next())
+		if r.window = w; w != nil {
+			err = w.load(r, next)
+		} else {
+			err = r.loadAll(next().Kvs)
+		}
 	}
 	single(txstore.Value, &r.value)
 	single(txstore.Receipt, &r.receipt)
@@ -83,17 +100,34 @@ func (r *record) load(parts txstore.Parts, replies []*pb.ResponseOp) (err error)
 	return err
 }
 
+func (r *record) loadAll(kvs []*mvccpb.KeyValue) (err error) {
+	if r.claims, r.surplus, err = decodeClaims(r.name, kvs); err != nil {
+		return err
+	}
+	holders := slices.IndexFunc(r.claims, func(c claim) bool { return c.Token == 0 })
+	if holders < 0 {
+		holders = len(r.claims)
+	}
+	r.remember(lineOf(kvs, holders))
+	r.needsAll, r.passed = false, 0
+	return nil
+}
+
 // An outcome is what some calls made of a record.
 type outcome struct {
 	*txstore.Record
 	entries []queue.Entry // what became of each of the record's claims
 	putOff  bool          // more grants were due than fit
+	missed  bool          // the calls needed claims outside the window
+	crowded bool          // or more free places than it has
 }
 
 // run applies calls to a copy of the record. Tokens are as a transaction with
 // the given revision would grant them, or as it stores them if that is 0.
 func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 	var grants uint64
+	var drawn int
+	var missed bool
 	out := &txstore.Record{
 		Now:   now,
 		Queue: make(queue.Queue, len(r.claims), len(r.claims)+len(calls)),
@@ -102,6 +136,12 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 				return 0 // waits for the next transaction
 			}
 			return fullToken(grants, revision)
+		},
+		NextPlace: func() uint64 {
+			if drawn++; drawn > len(r.places) {
+				r.places = append(r.places, r.freePlace())
+			}
+			return r.places[drawn-1]
 		},
 		Value:          driver.Value{Data: r.value.GetValue(), Found: r.value != nil},
 		Receipt:        decodeReceipt(r.receipt.GetValue()),
@@ -115,6 +155,15 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 		entries[i], out.Queue[i] = r.claims[i].Entry, &entries[i]
 		entries[i].Expires = now.Add(entries[i].Lease + time.Nanosecond)
 	}
+	var stub *queue.Entry
+	if r.window != nil {
+		stub = r.window.stub()
+		out.Queue = slices.Insert(out.Queue, r.window.shown, stub)
+		out.Page = func(uint64) (queue.Queue, bool) {
+			missed = !r.aside
+			return nil, false
+		}
+	}
 	for _, c := range calls {
 		if len(calls) > 1 { // callers may change the bytes that they get
 			out.Value.Data, out.Journal = bytes.Clone(out.Value.Data), bytes.Clone(out.Journal)
@@ -122,7 +171,31 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 		c.claims = r.claims
 		c.Apply(out)
 	}
-	return outcome{out, entries, grants > maxGrants}
+	out.Queue = slices.DeleteFunc(out.Queue, func(e *queue.Entry) bool { return e == stub })
+	return outcome{out, entries, grants > maxGrants, missed, slices.Contains(r.places, 0)}
+}
+
+// freePlace picks the place for a new claim, or returns 0 if the window has none.
+// Keys are reused, because etcd walks past every deleted one until it is compacted,
+// which by default is never. In a queue they are random, so that newcomers seldom collide.
+func (r *record) freePlace() uint64 {
+	if r.window != nil {
+		if len(r.places) < len(r.window.free) {
+			return r.window.free[len(r.places)]
+		}
+		return 0
+	}
+	taken := len(r.claims) + len(r.surplus) + len(r.places)
+	if taken == 0 {
+		return 1
+	}
+	for {
+		place := 1 + rand.Uint64N(uint64(4*taken+16))
+		has := func(c claim) bool { return c.Place == place }
+		if !slices.ContainsFunc(r.claims, has) && !slices.ContainsFunc(r.surplus, has) && !slices.Contains(r.places, place) {
+			return place
+		}
+	}
 }
 
 // settleLater adds a call of the store's own if a waiter is due for a grant.
@@ -130,5 +203,9 @@ func (r *record) settleLater() {
 	if len(r.calls) > 0 || len(r.claims) == 0 || r.claims[len(r.claims)-1].Token != 0 {
 		return
 	}
+	r.addSettle()
+}
+
+func (r *record) addSettle() {
 	r.calls, r.most = []*call{{Step: txstore.Settle(r.name)}}, 1
 }

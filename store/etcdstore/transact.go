@@ -73,10 +73,13 @@ func (s *Store) send(ctx context.Context, calls []*call, renewing []driver.Claim
 
 func (s *Store) group(calls []*call) (records []*record) {
 	byName := make(map[string]*record, len(calls))
+	placed := !slices.ContainsFunc(calls, func(c *call) bool { return !c.Renewal || c.Place == 0 })
 	for _, c := range calls {
 		r := byName[c.Name]
-		if r == nil {
-			r = &record{keys: s.keys, name: c.Name}
+		if r == nil || r.aside && len(r.calls) == maxRenewals {
+			r = &record{keys: s.keys, name: c.Name, lines: &s.lines, line: s.lines.get(c.Name)}
+			r.aside = r.line != nil && placed
+			r.needsAll = c.Renewal && !placed // all of them are read before any is renewed
 			s.guesses.fill(r)
 			byName[c.Name], records = r, append(records, r)
 		}
@@ -95,12 +98,20 @@ func (r *record) fail(err error) {
 // plan answers the calls that change nothing, and returns the request that the
 // next ones need, if there are any.
 func (s *Store) plan(ctx context.Context, r *record, leases *leaseSource) (request, error) {
-	if !r.read && wanted(r.calls)&txstore.Journal != 0 {
-		return r.readRequest(), nil
-	}
 	for len(r.calls) > 0 {
+		if !r.read && (r.line != nil || wanted(r.calls)&txstore.Journal != 0) {
+			return r.readRequest(), nil
+		}
 		calls, now := r.calls[:min(len(r.calls), r.most)], time.Now()
+		r.places = r.places[:0]
 		out := r.run(calls, now, 0)
+		if out.missed {
+			r.lookFurther()
+			return r.readRequest(), nil
+		} else if out.crowded {
+			r.spreadOut()
+			return r.readRequest(), nil
+		}
 		if out.putOff && len(calls) > 1 { // or a try could be refused for no good reason
 			r.most = (len(calls) + 1) / 2
 			continue
@@ -117,18 +128,18 @@ func (s *Store) plan(ctx context.Context, r *record, leases *leaseSource) (reque
 		case !r.read:
 			return r.readRequest(), nil
 		default:
-			r.calls = r.calls[len(calls):]
+			r.calls, r.read = r.calls[len(calls):], r.window == nil // a window serves only the calls that it was aimed at
 		}
 	}
 	return request{}, nil
 }
 
 func (r *record) readRequest() request {
-	parts := wanted(r.calls)
-	ops := r.gets(parts)
+	parts, w := wanted(r.calls), r.aim()
+	ops := r.gets(parts, w)
 	return request{record: r, ops: ops, size: 2 * len(ops) * len(r.name), finish: func(replies []*pb.ResponseOp, revision int64) error {
 		r.read, r.revision = true, revision
-		return r.load(parts, replies)
+		return r.load(parts, w, replies)
 	}}
 }
 
@@ -136,13 +147,15 @@ func (s *Store) writeRequest(ctx context.Context, r *record, calls []*call, now 
 	// A value and its receipt only go into replies, so they can be read now.
 	before := wanted(calls) & (txstore.Value | txstore.Receipt)
 	after := wanted(r.calls[len(calls):])
-	if ch.movesOnly && after != 0 {
-		after = 0 // the other renewals can go by the same read
+	long := r.line != nil
+	sameRead := ch.movesOnly && after != 0 && (r.aside || r.window == nil) // serves the other renewals too
+	if sameRead || long {                                                  // a window would not fit beside the change
+		after = 0
 	} else if r.read && !ch.settled {
 		after |= wanted(calls) & txstore.Queue // others may have come or gone unseen
 	}
-	first, read := r.gets(before), r.readRequest()
-	then := slices.Concat(first, ch.ops, r.gets(after))
+	first, read := r.gets(before, nil), r.readRequest()
+	then := slices.Concat(first, ch.ops, r.gets(after, nil))
 	finish := func(replies []*pb.ResponseOp, revision int64) error {
 		reply := replies[0].GetResponseTxn()
 		if !reply.Succeeded {
@@ -152,20 +165,27 @@ func (s *Store) writeRequest(ctx context.Context, r *record, calls []*call, now 
 		if ch.journalLease != clientv3.NoLease {
 			s.conn.revoke(ctx, clientv3.LeaseID(r.journal.GetLease()))
 		}
-		if ch.movesOnly && len(r.calls) > len(calls) {
+		if sameRead {
 			r.calls = r.calls[len(calls):]
 			return nil
 		}
-		_ = r.load(before, reply.Responses) // only claims can fail to decode
+		_ = r.load(before, nil, reply.Responses) // only claims can fail to decode
 		out := r.run(calls, now, revision)
-		r.calls, r.claims, r.surplus, r.read, r.revision = r.calls[len(calls):], nil, nil, true, revision
+		r.calls, r.read, r.revision = r.calls[len(calls):], !long, revision
+		r.claims, r.surplus, r.window = nil, nil, nil
+		if long {
+			if len(r.calls) == 0 && !ch.settled && !r.aside {
+				r.addSettle()
+			}
+			return nil
+		}
 		if len(out.Queue) == 1 && len(ch.added) == 1 {
 			c := ch.added[0]
 			c.Entry, c.modified = *out.Queue[0], revision
 			r.claims = []claim{c}
 			s.guesses.remember(c)
 		}
-		if err := r.load(after, reply.Responses[len(first)+len(ch.ops):]); err != nil {
+		if err := r.load(after, nil, reply.Responses[len(first)+len(ch.ops):]); err != nil {
 			return err
 		}
 		r.settleLater()

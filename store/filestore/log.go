@@ -15,12 +15,13 @@ type entry struct {
 	version  id
 	ticketed bool
 	parts    [partCount][]byte
+	pages    pages
 	view     *view // of a long queue that this process has used
 }
 
 // size is roughly what the entry takes in a snapshot.
 func (e entry) size(name string) int64 {
-	n := len(e.parts[queuePart]) + len(e.parts[valuePart]) + len(e.parts[journalPart])
+	n := len(e.parts[queuePart]) + len(e.parts[valuePart]) + len(e.parts[journalPart]) + e.pages.size
 	if n == 0 {
 		return 0
 	}
@@ -84,6 +85,9 @@ func (l *log) change(r *record) bool {
 	e.version, e.ticketed = r.version, r.ticketed
 	for i, edit := range r.edits {
 		e.parts[i] = splice(e.parts[i], edit.head, len(e.parts[i])-edit.tail, edit.middle)
+	}
+	if e.pages.apply(r.pages); len(e.parts[queuePart]) == 0 {
+		e.pages = pages{}
 	}
 	l.live += e.size(r.name)
 	if e.view != nil && (len(e.parts[queuePart]) < longQueue || e.view.follow(r.name, r.edits[queuePart]) != nil) {
@@ -155,7 +159,7 @@ func (l *log) append(r *record) (counted bool, err error) {
 func (l *log) snapshot() (frames []byte, durable bool) {
 	for _, name := range slices.Sorted(maps.Keys(l.entries)) {
 		if e := l.entries[name]; e.size(name) > 0 {
-			r := record{name: name, header: header{kind: kindChange, ticketed: e.ticketed, version: e.version}}
+			r := record{name: name, header: header{kind: kindChange, ticketed: e.ticketed, version: e.version}, pages: e.pages.all()}
 			for i, part := range e.parts {
 				r.edits[i].middle = part
 			}

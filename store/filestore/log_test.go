@@ -39,7 +39,7 @@ func TestViewsFollowALongQueue(t *testing.T) {
 		o := owners[random.IntN(2)]
 		var err error
 		switch i := random.IntN(len(claims) + 1); {
-		case round < 40 || i == len(claims) || round%3 == 0:
+		case round < 40 || round > 200 && round < 300 || i == len(claims) || round%3 == 0:
 			c := o.claim("name")
 			c.Limit, c.Ticket = 1+random.IntN(4), random.IntN(60) == 0
 			claims = append(claims, c)

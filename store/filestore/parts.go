@@ -104,8 +104,7 @@ type census struct {
 	alive map[string]bool
 }
 
-func (c *census) orphaned(e *queue.Entry) bool {
-	path := e.Owner.Witness
+func (c *census) orphaned(path string) bool {
 	if path == c.first && path != "" {
 		return false
 	}
@@ -125,9 +124,13 @@ func (c *census) orphaned(e *queue.Entry) bool {
 }
 
 func (c *census) hasClaims(e entry) bool {
-	q, err := queue.Decode("", e.parts[queuePart])
+	return c.anyLive(e.parts[queuePart]) || slices.ContainsFunc(e.pages.all(), func(p page) bool { return c.anyLive(p.data) })
+}
+
+func (c *census) anyLive(claims []byte) bool {
+	q, err := queue.Decode("", claims)
 	return err != nil || slices.ContainsFunc(q, func(e *queue.Entry) bool {
-		return !e.Expired(c.now) && (e.Ticket || !c.orphaned(e))
+		return e.Stub == nil && !e.Expired(c.now) && (e.Ticket || !c.orphaned(e.Owner.Witness))
 	})
 }
 

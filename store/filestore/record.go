@@ -33,6 +33,13 @@ type record struct {
 	header
 	name  string
 	edits [partCount]edit
+	pages []page
+}
+
+// A page is some claims of a long queue, encoded. Without any it is deleted.
+type page struct {
+	number uint64
+	data   []byte
 }
 
 type header struct {
@@ -76,6 +83,10 @@ func (r *record) appendFrame(frames []byte) []byte {
 		b = binary.AppendUvarint(b, uint64(e.tail))
 		b = append(binary.AppendUvarint(b, uint64(len(e.middle))), e.middle...)
 	}
+	for _, p := range r.pages {
+		b = binary.AppendUvarint(b, p.number)
+		b = append(binary.AppendUvarint(b, uint64(len(p.data))), p.data...)
+	}
 	b = binary.BigEndian.AppendUint32(b, crc32.ChecksumIEEE(b[start:]))
 	end := len(b)
 	b = append(frameEncoding.AppendEncode(append(b, frameStart), b[start:end]), frameEnd)
@@ -103,7 +114,10 @@ func parseLine(line []byte) (r record, ok bool) {
 	for i := range r.edits {
 		r.edits[i] = edit{head: f.length(), tail: f.length(), middle: f.bytes()}
 	}
-	return r, !f.failed && len(f.rest) == 0
+	for len(f.rest) > 0 && !f.failed {
+		r.pages = append(r.pages, page{f.number(), f.bytes()})
+	}
+	return r, !f.failed
 }
 
 // fields reads the variable part of a record.
@@ -112,13 +126,18 @@ type fields struct {
 	failed bool
 }
 
-func (f *fields) length() int {
+func (f *fields) number() uint64 {
 	n, size := binary.Uvarint(f.rest)
-	if size <= 0 || n >= 1<<30 {
+	f.rest, f.failed = f.rest[max(size, 0):], f.failed || size <= 0
+	return n
+}
+
+func (f *fields) length() int {
+	n := f.number()
+	if n >= 1<<30 {
 		f.failed = true
 		return 0
 	}
-	f.rest = f.rest[size:]
 	return int(n)
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/driver"
+	"github.com/holdfast-lock/holdfast/internal/queue"
 	"github.com/holdfast-lock/holdfast/internal/txstore"
 )
 
@@ -99,10 +100,20 @@ func (t *transaction) attempt(s *shard, step *txstore.Step) error {
 		token = usable.next(token, r.Now)
 		return token
 	}
-	queued := len(r.Queue)
+	name, stored, damaged := step.Name, old.pages.data, false
+	r.Page = func(number uint64) (queue.Queue, bool) {
+		claims, _ := queue.Decode(name, stored[number])
+		damaged = damaged || claims == nil
+		return claims, claims != nil
+	}
+	queued := r.Queue.Count()
 	step.Apply(r)
 	if change.token = token; r.Changed&txstore.Queue != 0 {
+		change.pages = old.pages.changes(r.Fold())
 		change.edits[queuePart], change.ticketed = view.takeBack(r.Queue)
+	}
+	if damaged {
+		return refuse(fmt.Errorf("%s: %w", s.path, queue.ErrDamaged))
 	}
 	if token != s.log.token && token > usable.last {
 		if err := t.store.tokens.reserve(t.budget, token); err != nil {
@@ -111,7 +122,7 @@ func (t *transaction) attempt(s *shard, step *txstore.Step) error {
 		return errAgain
 	}
 	if r.Changed != 0 {
-		if err := t.append(s, r, &change, len(r.Queue) > queued); err != nil {
+		if err := t.append(s, r, &change, r.Queue.Count() > queued); err != nil {
 			return err
 		}
 	}

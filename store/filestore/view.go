@@ -1,6 +1,7 @@
 package filestore
 
 import (
+	"bytes"
 	"slices"
 	"time"
 
@@ -83,7 +84,10 @@ func (v *view) lend() queue.Queue {
 func (v *view) takeBack(q queue.Queue) (e edit, hasTicket bool) {
 	kept := func(old int, c *queue.Entry) bool {
 		hasTicket = hasTicket || c.Ticket
-		return c == v.queue[old] && v.marks[old].state.matches(c)
+		if c == v.queue[old] {
+			return v.marks[old].state.matches(c)
+		}
+		return c.Stub != nil && bytes.Equal(encode(c), encode(v.queue[old])) // unfolded, and folded again
 	}
 	from, to := 0, len(v.queue)
 	for ; from < to && len(q) > 0 && kept(from, q[0]); from, q = from+1, q[1:] {
@@ -100,6 +104,11 @@ func (v *view) takeBack(q queue.Queue) (e edit, hasTicket bool) {
 		v.marks[i].state.restore(v.queue[i])
 	}
 	return e, hasTicket
+}
+
+func encode(e *queue.Entry) []byte {
+	data, _ := queue.Queue{e}.AppendBinary(nil)
+	return data
 }
 
 // splice is [slices.Replace], but moves the front if that is the shorter end.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lock/holdfast/driver"
+	"github.com/holdfast-lock/holdfast/internal/queue"
 	"github.com/holdfast-lock/holdfast/internal/txstore"
 )
 
@@ -20,13 +21,18 @@ type Store struct {
 	watchers txstore.Watchers
 
 	mu      sync.Mutex
-	records map[string]*txstore.Record
+	records map[string]*record
 	token   uint64
+}
+
+type record struct {
+	txstore.Record
+	pages map[uint64]queue.Queue
 }
 
 // New returns an empty store.
 func New() *Store {
-	s := &Store{records: map[string]*txstore.Record{}}
+	s := &Store{records: map[string]*record{}}
 	s.Calls = txstore.New(s.transact)
 	return s
 }
@@ -45,11 +51,14 @@ func (s *Store) apply(step txstore.Step) []txstore.Notice {
 	defer s.mu.Unlock()
 	r := s.records[step.Name]
 	if r == nil {
-		r = &txstore.Record{NextToken: s.nextToken}
+		r = &record{Record: txstore.Record{NextToken: s.nextToken}}
 		s.records[step.Name] = r
 	}
 	r.Now, r.Changed, r.Notices = time.Now(), 0, nil
-	step.Apply(r)
+	step.Apply(&r.Record)
+	for _, p := range r.Fold() {
+		r.keep(p)
+	}
 
 	// The caller keeps the bytes that it gave or got, and may change them.
 	if (step.Reads|r.Changed)&txstore.Value != 0 {
@@ -62,6 +71,16 @@ func (s *Store) apply(step txstore.Step) []txstore.Notice {
 		delete(s.records, step.Name)
 	}
 	return r.Notices
+}
+
+func (r *record) keep(p txstore.Page) {
+	if r.pages == nil {
+		r.pages = map[uint64]queue.Queue{}
+		r.Page = func(number uint64) (queue.Queue, bool) { return r.pages[number], true }
+	}
+	if r.pages[p.Number] = p.Claims; p.Claims == nil {
+		delete(r.pages, p.Number)
+	}
 }
 
 func (s *Store) nextToken() uint64 {

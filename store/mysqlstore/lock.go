@@ -146,7 +146,7 @@ func (db *database) write(ctx context.Context, t *transaction, changes []*sqlsto
 		deletions = append(deletions, c.Delete...)
 	}
 	flush()
-	if len(deletions) > 0 {
-		t.add(ctx, deleteRows(deletions))
+	for ids := range slices.Chunk(deletions, sqlstore.MaxList) {
+		t.add(ctx, deleteRows(ids))
 	}
 }
