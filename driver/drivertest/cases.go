@@ -16,6 +16,7 @@ var busyCases = []testCase{
 	{"RuleTakesTheSmallestLimit", grantRule([]int{5, 2, 5, shared, 3, 5, 2}, 0, 1, 2, 4, 3)},
 	{"RacingTries", racingTries},
 	{"CrowdFollowsTheRule", crowdFollowsTheRule},
+	{"CrowdOfReaders", crowdOfReaders},
 	{"CrowdLosesAnOwner", crowdLosesAnOwner},
 	{"RenewReportsStandings", renewReportsStandings},
 	{"RenewMany", renewMany},

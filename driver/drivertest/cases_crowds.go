@@ -109,6 +109,32 @@ func crowdFollowsTheRule(e *env) {
 	c.queueIs(0)
 }
 
+// Readers come and go in a crowd of others, while claims with a limit come and go behind them.
+func crowdOfReaders(e *env) {
+	c := e.crowd()
+	writer := c.join(c.anyone(), 1, exclusive)[0]
+	c.join(c.anyone(), 110, shared)
+	c.leave(writer)
+	c.verify()
+	for _, limit := range []int{exclusive, 108, exclusive} {
+		c.leave(c.join(c.anyone(), 2, shared)[0])
+		limited := c.join(c.anyone(), 1, limit)[0]
+		c.join(c.anyone(), 2, shared)
+		for range 8 {
+			c.leave(c.line[c.random.IntN(100)])
+		}
+		c.verify()
+		c.leave(limited)
+		c.verify()
+	}
+	c.join(c.anyone(), 1, exclusive)
+	for len(c.line) > 1 {
+		if c.leave(c.line[c.random.IntN(len(c.line)-1)]); len(c.line)%16 == 1 {
+			c.verify()
+		}
+	}
+}
+
 // Holders and waiters lapse in the middle of a crowd, where no call concerns them.
 func crowdExpires(e *env) {
 	c := e.crowd()

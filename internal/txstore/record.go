@@ -27,7 +27,7 @@ type Record struct {
 
 	Now       time.Time                 // the store's clock
 	NextToken func() uint64             // larger than every earlier token of the name
-	NextPlace func() uint64             // set where places do not follow from the queue
+	NextPlace func(limit int) uint64    // set where places do not follow from the queue
 	Orphaned  func(witness string) bool // set where witnesses stand in for leases
 	// Page returns the claims behind a stub. If they are not at hand, the backend
 	// must discard what the steps did, and run them again once they are.
@@ -143,7 +143,7 @@ func (r *Record) acquire(req *driver.Request, first bool) driver.Reply {
 		e = &queue.Entry{Claim: req.Claim}
 		e.Token, e.Since, e.Place = 0, r.Now, r.Queue.NextPlace()
 		if r.NextPlace != nil {
-			e.Place = r.NextPlace()
+			e.Place = r.NextPlace(e.Limit)
 		}
 		r.Queue = append(r.Queue, e)
 		r.settle(e.ID)

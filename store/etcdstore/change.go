@@ -40,6 +40,9 @@ func (r *record) diff(ctx context.Context, out outcome, leases *leaseSource) (*c
 		// A guess is no claim or one, so this covers all conditions so far.
 		ch.conditions = []clientv3.Cmp{compare(from, end, pb.Compare_EQUAL, r.revision)}
 	} else if slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token != 0 }) {
+		if r.window != nil { // it admits a reader among others, and more of those change nothing
+			from, end = r.limitedRange()
+		}
 		ch.conditions = append(ch.conditions, compare(from, end, pb.Compare_LESS, r.revision+1))
 	}
 	ch.movesOnly = leases.renewal && len(out.Notices) == 0 && len(r.surplus) == 0

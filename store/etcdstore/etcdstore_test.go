@@ -80,6 +80,8 @@ func TestOneMember(t *testing.T) {
 		"LongQueueLeavesNobodyWaiting":     longQueueLeavesNobodyWaiting,
 		"LongQueueMovesToANewLease":        longQueueMovesToANewLease,
 		"HandOverReadsLittleOfALongQueue":  handOverReadsLittleOfALongQueue,
+		"ReadersReadLittleOfACrowd":        readersReadLittleOfACrowd,
+		"StaleWindowAdmitsNoReader":        staleWindowAdmitsNoReader,
 		"OldLineGrantsInOrder":             oldLineGrantsInOrder,
 		"OneIDOnTwoNames":                  oneIDOnTwoNames,
 		"JournalKeepsOneLease":             journalKeepsOneLease,

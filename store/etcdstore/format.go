@@ -25,17 +25,34 @@ const nameEnd = "\x00"
 // keys is the prefix of a store's keys.
 type keys string
 
-func (k keys) format() string            { return string(k) + "format" }
-func (k keys) claimArea() string         { return string(k) + "claims/" }
-func (k keys) claims(name string) string { return k.claimArea() + name + nameEnd }
-func (k keys) claim(name string, place uint64) string {
-	return k.claims(name) + strconv.FormatUint(place-1, 10)
-}
+func (k keys) format() string              { return string(k) + "format" }
+func (k keys) claimArea() string           { return string(k) + "claims/" }
+func (k keys) claims(name string) string   { return k.claimArea() + name + nameEnd }
 func (k keys) events(client string) string { return string(k) + "events/" + client + "/" }
 func (k keys) event(c *claim) string       { return k.events(c.Owner.Client) + c.ID + "/" + c.Name }
 func (k keys) value(name string) string    { return string(k) + "values/" + name }
 func (k keys) receipt(name string) string  { return string(k) + "receipts/" + name }
 func (k keys) journal(name string) string  { return string(k) + "journals/" + name }
+
+// A claim's place is its key's slot plus one. Readers have slots of their own,
+// so that the claims with a limit can be read without them.
+const readerMark, readerBit = "s", 1 << 62
+
+func (k keys) claim(name string, place uint64) string {
+	if place&readerBit != 0 {
+		return k.claims(name) + readerMark + strconv.FormatUint(place-readerBit-1, 10)
+	}
+	return k.claims(name) + strconv.FormatUint(place-1, 10)
+}
+
+func placeOf(kv *mvccpb.KeyValue) uint64 {
+	digits, reader := bytes.CutPrefix(kv.Key[bytes.LastIndex(kv.Key, []byte(nameEnd))+1:], []byte(readerMark))
+	slot, _ := strconv.ParseUint(string(digits), 10, 64)
+	if reader {
+		slot |= readerBit
+	}
+	return slot + 1
+}
 
 // A token is the revision of its grant, followed by the grant's number within
 // that transaction. The revision is not known until the transaction is over, so
@@ -70,12 +87,6 @@ func (c *claim) encode() string {
 	}
 	data, _ := queue.Queue{&e}.AppendBinary(append(make([]byte, 0, 256), first))
 	return string(data)
-}
-
-// placeOf returns the place of the claim with a key, which is its slot plus one.
-func placeOf(kv *mvccpb.KeyValue) uint64 {
-	slot, _ := strconv.ParseUint(string(kv.Key[bytes.LastIndex(kv.Key, []byte(nameEnd))+1:]), 10, 64)
-	return slot + 1
 }
 
 func rankOf(kv *mvccpb.KeyValue) byte {

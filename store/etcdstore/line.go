@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
+
+	"github.com/holdfast-lock/holdfast/driver"
 )
 
 const (
@@ -18,7 +20,8 @@ type line struct {
 	front   []seat // taken at the last look
 	rest    []seat // not looked at since
 	holders int
-	blocks  int // among which new claims look for free places
+	readers bool // none of the holders has a limit
+	blocks  int  // among which new claims look for free places
 }
 
 // A seat is one life of a claim's key.
@@ -28,13 +31,18 @@ type seat struct {
 }
 
 // lineOf returns the line of a whole queue in order, or nil if that is short.
-func lineOf(kvs []*mvccpb.KeyValue, holders int) *line {
+func lineOf(kvs []*mvccpb.KeyValue, claims []claim) *line {
 	if len(kvs) < longQueue {
 		return nil
 	}
-	l := &line{rest: make([]seat, len(kvs)), holders: holders, blocks: 16 + 4*len(kvs)/blockSize}
+	l := &line{rest: make([]seat, len(kvs)), readers: true, blocks: 16 + 4*len(kvs)/blockSize}
 	for i, kv := range kvs {
 		l.rest[i] = seat{placeOf(kv), kv.CreateRevision}
+	}
+	for _, c := range claims {
+		if c.Token != 0 {
+			l.holders, l.readers = l.holders+1, l.readers && c.Limit == driver.Shared
+		}
 	}
 	return l
 }

@@ -40,6 +40,7 @@ type record struct {
 	claims, surplus         []claim
 	value, receipt, journal *mvccpb.KeyValue
 
+	due    []claim  // admitted, but beyond what the last transaction could grant
 	places []uint64 // that the last calls drew, and must get again when they are run again
 }
 
@@ -53,6 +54,12 @@ func wanted(calls []*call) (parts txstore.Parts) {
 func (r *record) claimRange() (from, end string) {
 	from = r.keys.claims(r.name)
 	return from, clientv3.GetPrefixRangeEnd(from)
+}
+
+// limitedRange holds every claim but the readers.
+func (r *record) limitedRange() (from, end string) {
+	from = r.keys.claims(r.name)
+	return from, from + readerMark
 }
 
 // gets returns the operations that read the given parts.
@@ -88,7 +95,7 @@ func (r *record) load(parts txstore.Parts, w *window, replies []*pb.ResponseOp) 
 		}
 	}
 	if parts&txstore.Queue != 0 {
-		if r.window = w; w != nil {
+		if r.window, r.due = w, nil; w != nil {
 			err = w.load(r, next)
 		} else {
 			err = r.loadAll(next().Kvs)
@@ -104,11 +111,7 @@ func (r *record) loadAll(kvs []*mvccpb.KeyValue) (err error) {
 	if r.claims, r.surplus, err = decodeClaims(r.name, kvs); err != nil {
 		return err
 	}
-	holders := slices.IndexFunc(r.claims, func(c claim) bool { return c.Token == 0 })
-	if holders < 0 {
-		holders = len(r.claims)
-	}
-	r.remember(lineOf(kvs, holders))
+	r.remember(lineOf(kvs, r.claims))
 	r.needsAll, r.passed = false, 0
 	return nil
 }
@@ -137,9 +140,12 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 			}
 			return fullToken(grants, revision)
 		},
-		NextPlace: func() uint64 {
+		NextPlace: func(limit int) uint64 {
 			if drawn++; drawn > len(r.places) {
 				r.places = append(r.places, r.freePlace())
+			}
+			if limit == driver.Shared {
+				return r.places[drawn-1] | readerBit
 			}
 			return r.places[drawn-1]
 		},
@@ -172,6 +178,9 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 		c.Apply(out)
 	}
 	out.Queue = slices.DeleteFunc(out.Queue, func(e *queue.Entry) bool { return e == stub })
+	if r.window != nil && r.window.readers {
+		missed = missed || grants > maxGrants || !limitsOnlyWait(entries, out.Queue)
+	}
 	return outcome{out, entries, grants > maxGrants, missed, slices.Contains(r.places, 0)}
 }
 
@@ -191,7 +200,7 @@ func (r *record) freePlace() uint64 {
 	}
 	for {
 		place := 1 + rand.Uint64N(uint64(4*taken+16))
-		has := func(c claim) bool { return c.Place == place }
+		has := func(c claim) bool { return c.Place&^readerBit == place }
 		if !slices.ContainsFunc(r.claims, has) && !slices.ContainsFunc(r.surplus, has) && !slices.Contains(r.places, place) {
 			return place
 		}

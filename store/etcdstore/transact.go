@@ -172,13 +172,11 @@ func (s *Store) writeRequest(ctx context.Context, r *record, calls []*call, now 
 		_ = r.load(before, nil, reply.Responses) // only claims can fail to decode
 		out := r.run(calls, now, revision)
 		r.calls, r.read, r.revision = r.calls[len(calls):], !long, revision
-		r.claims, r.surplus, r.window = nil, nil, nil
 		if long {
-			if len(r.calls) == 0 && !ch.settled && !r.aside {
-				r.addSettle()
-			}
+			r.moveOn(out, ch)
 			return nil
 		}
+		r.claims, r.surplus = nil, nil
 		if len(out.Queue) == 1 && len(ch.added) == 1 {
 			c := ch.added[0]
 			c.Entry, c.modified = *out.Queue[0], revision

@@ -9,12 +9,14 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/holdfast-lock/holdfast/driver"
 	"github.com/holdfast-lock/holdfast/internal/queue"
 )
 
 // The widest window and the reads that go with it fit in one transaction.
 const (
 	frontWaiters = 20
+	frontReaders = 4
 	maxFront     = 64
 	maxAimed     = 48 // calls
 	maxRenewals  = 100
@@ -31,6 +33,9 @@ type window struct {
 	others []uint64 // places
 	block  uint64   // its first place, if claims are added
 	counts bool
+	// readers says that the holders are too many for the front, and have no limit.
+	// The window then takes every claim that has one.
+	readers bool
 
 	// What the read found.
 
@@ -43,12 +48,18 @@ type window struct {
 // aim returns the window for the record's next calls, or nil for the whole queue.
 func (r *record) aim() *window {
 	l := r.line
-	if l == nil || r.needsAll || !r.aside && l.holders+frontWaiters > maxFront {
+	if l == nil || r.needsAll {
 		return nil
 	}
 	w := &window{line: l}
 	if !r.aside {
 		width := l.holders + frontWaiters
+		if w.readers = width > maxFront; w.readers {
+			width = frontReaders
+		}
+		if w.readers && !l.readers || len(l.front)+len(l.rest) == 0 {
+			return nil
+		}
 		if r.passed > 0 {
 			width = maxFront
 		}
@@ -81,8 +92,13 @@ func (w *window) gets(r *record) (ops []clientv3.Op) {
 		ops = append(ops, clientv3.OpGet(r.keys.claim(r.name, place)))
 	}
 	if w.block != 0 {
-		from, end := r.keys.claim(r.name, w.block), r.keys.claim(r.name, w.block+blockSize)
-		ops = append(ops, clientv3.OpGet(from, clientv3.WithRange(end), clientv3.WithKeysOnly()))
+		for _, first := range []uint64{w.block, w.block | readerBit} {
+			from, end := r.keys.claim(r.name, first), r.keys.claim(r.name, first+blockSize)
+			ops = append(ops, clientv3.OpGet(from, clientv3.WithRange(end), clientv3.WithKeysOnly()))
+		}
+	}
+	if from, end := r.limitedRange(); w.readers {
+		ops = append(ops, clientv3.OpGet(from, clientv3.WithRange(end)))
 	}
 	if from, end := r.claimRange(); w.counts {
 		ops = append(ops, clientv3.OpGet(from, clientv3.WithRange(end), clientv3.WithCountOnly()))
@@ -104,14 +120,10 @@ func (w *window) load(r *record, next func() *pb.RangeResponse) (err error) {
 		kvs = append(kvs, next().Kvs...)
 	}
 	if w.block != 0 {
-		used := next().Kvs
-		for _, i := range rand.Perm(blockSize) {
-			if place := w.block + uint64(i); !slices.ContainsFunc(used, func(kv *mvccpb.KeyValue) bool { return placeOf(kv) == place }) {
-				if w.free = append(w.free, place); len(w.free) == min(len(r.calls), r.most) {
-					break
-				}
-			}
-		}
+		w.findFree(slices.Concat(next().Kvs, next().Kvs))
+	}
+	if w.readers {
+		kvs = append(slices.DeleteFunc(kvs, func(kv *mvccpb.KeyValue) bool { return placeOf(kv)&readerBit == 0 }), next().Kvs...)
 	}
 	if w.counts {
 		w.hidden = int(next().Count) - len(kvs)
@@ -120,9 +132,11 @@ func (w *window) load(r *record, next func() *pb.RangeResponse) (err error) {
 		return err
 	}
 	for _, c := range r.claims {
-		if r.aside && c.Token != 0 || slices.ContainsFunc(taken, func(s seat) bool { return s.place == c.Place }) {
-			w.shown++
+		inFront := slices.ContainsFunc(taken, func(s seat) bool { return s.place == c.Place })
+		if w.readers || !inFront && (!r.aside || c.Token == 0) {
+			break
 		}
+		w.shown++
 	}
 	if w.gone = len(w.front) - len(taken); !r.aside {
 		moved := *w.line
@@ -132,11 +146,62 @@ func (w *window) load(r *record, next func() *pb.RangeResponse) (err error) {
 	return nil
 }
 
-// stub stands for all that lies between the front and the other claims.
+func (w *window) findFree(used []*mvccpb.KeyValue) {
+	taken := make(map[uint64]bool, len(used))
+	for _, kv := range used {
+		taken[placeOf(kv)&^readerBit] = true
+	}
+	for _, i := range rand.Perm(blockSize) {
+		if place := w.block + uint64(i); !taken[place] {
+			w.free = append(w.free, place)
+		}
+	}
+}
+
+// stub stands for the claims that the window leaves out: those between the front
+// and the others, or else an unknown number of readers.
 func (w *window) stub() *queue.Entry {
-	stub := &queue.Entry{Stub: &queue.Stub{Count: w.hidden}}
-	stub.Place = math.MaxUint64
+	stub := &queue.Entry{Stub: &queue.Stub{}}
+	if stub.Place = math.MaxUint64; w.readers {
+		stub.Token, stub.Limit = 1, driver.Shared
+	} else {
+		stub.Stub.Count = w.hidden
+	}
 	return stub
+}
+
+// limitsOnlyWait reports whether what became of some entries holds whatever readers
+// were left out. Only granting or removing a claim with a limit depends on those.
+func limitsOnlyWait(entries []queue.Entry, q queue.Queue) bool {
+	left := map[*queue.Entry]bool{}
+	for _, e := range q {
+		if left[e] = true; e.Limit != driver.Shared && e.Token != 0 {
+			return false
+		}
+	}
+	for i := range entries {
+		if entries[i].Limit != driver.Shared && !left[&entries[i]] {
+			return false
+		}
+	}
+	return true
+}
+
+// moveOn follows a stored change to a long queue, and sees to the grants that may be due.
+func (r *record) moveOn(out outcome, ch *change) {
+	if out.putOff && r.window == nil {
+		r.noteDue(out)
+	}
+	// Such a window would not show a new reader that waits.
+	r.needsAll = r.needsAll || r.window != nil && r.window.readers && !ch.settled && slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token == 0 })
+	r.claims, r.surplus, r.window = nil, nil, nil
+	if len(r.calls) > 0 || ch.settled || r.aside {
+		return
+	}
+	r.addSettle()
+	if n := min(len(r.due), maxGrants); n > 0 {
+		r.claims, r.due, r.read = r.due[:n], r.due[n:], true
+	}
 }
 
 // lookFurther follows calls that needed more than the window. If the front has
@@ -157,5 +222,17 @@ func (r *record) remember(l *line) {
 	if r.line != nil || l != nil {
 		r.line = l
 		r.lines.set(r.name, l)
+	}
+}
+
+// noteDue keeps the claims whose grants an outcome put off. Each stays admitted
+// whatever happens meanwhile, so they need no further read.
+func (r *record) noteDue(out outcome) {
+	admitted := map[*queue.Entry]bool{}
+	out.Queue.Settle(func(*queue.Entry) bool { return false }, func(e *queue.Entry) { admitted[e] = true }, nil)
+	for i, c := range r.claims {
+		if admitted[&out.entries[i]] {
+			r.due = append(r.due, c)
+		}
 	}
 }

@@ -10,13 +10,14 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/holdfast-lock/holdfast/driver"
+	"github.com/holdfast-lock/holdfast/internal/txstore"
 )
 
 // crowd adds n claims to the queue of "name", and returns the whole queue.
-func (b bed) crowd(n int) (line []driver.Claim) {
+func (b bed) crowd(n, limit int) (line []driver.Claim) {
 	calls := make([]*call, n)
 	for i := range calls {
-		calls[i] = acquireCall(newClaim("name"))
+		calls[i] = acquireCall(limited(limit))
 	}
 	must(b, b.store.send(b.Context(), calls, nil))
 	claims, _, err := decodeClaims("name", b.get(b.store.keys.claims("name"), clientv3.WithPrefix()).Kvs)
@@ -25,6 +26,20 @@ func (b bed) crowd(n int) (line []driver.Claim) {
 		line = append(line, c.Claim)
 	}
 	return line
+}
+
+func limited(limit int) driver.Claim {
+	c := newClaim("name")
+	c.Limit = limit
+	return c
+}
+
+func (b bed) join(s *Store, limit int) driver.Claim {
+	c := limited(limit)
+	reply, err := s.Acquire(b.Context(), driver.Request{Claim: c, Wait: true, First: true})
+	must(b, err)
+	c.Token, c.Place = reply.Token, reply.Place
+	return c
 }
 
 func keysIn(replies []*pb.ResponseOp) (n int) {
@@ -37,25 +52,29 @@ func keysIn(replies []*pb.ResponseOp) (n int) {
 	return n
 }
 
-func handOverReadsLittleOfALongQueue(b bed) {
-	const length, turns = 600, 30
-	read := 0
+// counted returns another store, which counts the claims that it reads.
+func (b bed) counted(read *int) *Store {
 	count := func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, o ...grpc.CallOption) error {
 		err := invoke(ctx, method, request, reply, conn, o...)
 		if txn, ok := reply.(*pb.TxnResponse); ok {
-			read += keysIn(txn.Responses)
+			*read += keysIn(txn.Responses)
 		}
 		return err
 	}
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{b.addr}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(count)}})
 	must(b, err)
-	defer client.Close()
-	s, line := New(client, Prefix(string(b.store.keys))), b.crowd(length)
+	b.Cleanup(func() { _ = client.Close() })
+	return New(client, Prefix(string(b.store.keys)))
+}
+
+func handOverReadsLittleOfALongQueue(b bed) {
+	const length, turns = 600, 30
+	read := 0
+	s, line := b.counted(&read), b.crowd(length, driver.Exclusive)
 	for i, c := range line[:turns] {
 		commit(b, s, c, nil)
-		_, err := s.Acquire(b.Context(), driver.Request{Claim: newClaim("name"), Wait: true, First: true})
-		must(b, err)
-		_, err = s.Renew(b.Context(), line[length-1-i:length-i])
+		b.join(s, driver.Exclusive)
+		_, err := s.Renew(b.Context(), line[length-1-i:length-i])
 		must(b, err)
 	}
 	if read < length || read > length+turns*length/10 || b.stored(line[turns]).Token == 0 {
@@ -63,9 +82,45 @@ func handOverReadsLittleOfALongQueue(b bed) {
 	}
 }
 
+func readersReadLittleOfACrowd(b bed) {
+	const length, turns = 600, 30
+	read := 0
+	s, writer := b.counted(&read), b.join(b.store, driver.Exclusive)
+	line := b.crowd(length, driver.Shared)
+	commit(b, s, writer, nil)
+	if read > 3*length || b.stored(line[length]).Token == 0 {
+		b.Errorf("admitting them read %d keys, and left the last as %+v", read, b.stored(line[length]))
+	}
+	read = 0
+	for i, c := range line[1 : 1+turns] {
+		if i == turns/2 {
+			b.join(s, driver.Exclusive)
+		}
+		commit(b, s, c, nil)
+		if reader := b.join(s, driver.Shared); (reader.Token != 0) != (i < turns/2) {
+			b.Fatalf("reader %d has token %d", i, reader.Token)
+		}
+	}
+	if read > turns*length/10 {
+		b.Errorf("%d turns read %d keys", turns, read)
+	}
+}
+
+func staleWindowAdmitsNoReader(b bed) {
+	b.crowd(2*longQueue, driver.Shared)
+	reader := limited(driver.Shared)
+	first := capture(func(calls txstore.Calls) {
+		_, _ = calls.Acquire(b.Context(), driver.Request{Claim: reader, Wait: true, First: true})
+	})
+	b.late(first, func() { b.join(b.another(), driver.Exclusive) })
+	if b.stored(reader).Token != 0 {
+		b.Error("a reader passed a writer")
+	}
+}
+
 // A seat that a later claim has taken over is no part of the front.
 func oldLineGrantsInOrder(b bed) {
-	line, other := b.crowd(2*longQueue), b.another()
+	line, other := b.crowd(2*longQueue, driver.Exclusive), b.another()
 	_, err := other.Inspect(b.Context(), "name", len(line))
 	must(b, err)
 	for _, c := range line[1:maxFront] {
