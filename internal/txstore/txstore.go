@@ -69,7 +69,7 @@ func (c Calls) Acquire(ctx context.Context, req driver.Request) (driver.Reply, e
 	}
 	var abandoned atomic.Bool // the step may yet run, and then after a later copy
 	reply, err := call(ctx, c, step, func(r *Record) driver.Reply { return r.acquire(&req, req.First && !abandoned.Load()) })
-	abandoned.Store(true)
+	abandoned.Store(err != nil)
 	return reply, err
 }
 
