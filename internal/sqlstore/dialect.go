@@ -98,9 +98,11 @@ type Creation struct {
 // A Change rewrites the rows of one name. Its head is the queue or the journal
 // row, whose version stands for all of them.
 type Change struct {
-	Head      string
-	Version   int64  // the head must still have it
-	Unexpired bool   // the head must not have expired
+	Head    string
+	Version int64 // the head must still have it
+	// AsCreated adds that the head must not have expired, and says that the change
+	// only drops it and its token row, which has the same version.
+	AsCreated bool
 	TokenID   string // the token row if it changes; no guard may have it
 	Put       []Row  // starts with the head, unless that is deleted
 	Delete    []string

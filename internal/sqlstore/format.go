@@ -83,10 +83,7 @@ func decode(name string, parts txstore.Parts, snap Snapshot) (*record, error) {
 		r.grants++
 		return uint64(r.token.Token) + uint64(r.grants)
 	}
-	if parts&txstore.Value != 0 {
-		row, found := snap.Rows[valueKind+name]
-		r.Value = driver.Value{Data: row.Data, Found: found}
-	}
+	r.Value = valueIn(snap, name, parts)
 	if parts&txstore.Receipt != 0 {
 		row := snap.Rows[receiptKind+name]
 		r.Receipt = txstore.WriteID{Token: uint64(row.Token), Seq: uint64(row.Version)}
@@ -111,6 +108,14 @@ func decode(name string, parts txstore.Parts, snap Snapshot) (*record, error) {
 	}
 	r.Queue, r.token = q, token
 	return r, nil
+}
+
+func valueIn(snap Snapshot, name string, parts txstore.Parts) driver.Value {
+	if parts&txstore.Value == 0 {
+		return driver.Value{}
+	}
+	row, found := snap.Rows[valueKind+name]
+	return driver.Value{Data: row.Data, Found: found}
 }
 
 func errDamaged(name string) error {
@@ -165,7 +170,7 @@ func (r *record) change(head Row, guarded bool, p *pager, snap Snapshot) *Change
 	for _, e := range q {
 		expires = max(expires, e.Until().UnixMicro())
 	}
-	data, _ := q.AppendBinary(make([]byte, 0, len(head.Data)+192))
+	data, _ := q.AppendBinary(make([]byte, 0, min(len(head.Data)+192, 256*len(q))))
 	set(len(q) > 0, Row{ID: head.ID, Version: version, Expires: expires, Data: data})
 	p.store(pages, snap, c)
 

@@ -60,36 +60,36 @@ func (gs *guesses) noteConflict(name string) {
 
 // needsLock reports whether a group had better not try without row locks: its
 // name is contended, or it renews a long queue, which many do at once.
-func (gs *guesses) needsLock(g *group) bool {
-	first, seen := g.calls[0], gs.get(g.name)
-	return first.Writes&txstore.Queue != 0 && (time.Since(seen.conflict) < contendedFor || first.Renewal && seen.length > longQueue)
+func (seen lastSeen) needsLock(g *group, now time.Time) bool {
+	first := g.calls[0]
+	return first.Writes&txstore.Queue != 0 && (now.Sub(seen.conflict) < contendedFor || first.Renewal && seen.length > longQueue)
 }
 
 // guess plans a group without reading its rows. It succeeds only where the
 // write itself proves the guess: the creation of a queue, or the removal of one
-// that is still as it was created.
-func (gs *guesses) guess(g *group) (plan, bool) {
-	first, seen := g.calls[0], gs.get(g.name)
+// that is still as it was created. It makes up those rows in scratch.
+func (seen lastSeen) guess(g *group, now time.Time, scratch map[string]Row) (plan, bool) {
+	first := g.calls[0]
 	if first.Renewal || first.Writes != txstore.Queue {
 		return plan{}, false
 	}
 	if seen.length == 0 {
-		p := g.plan(Snapshot{Now: time.Now()}, false)
+		p := g.plan(Snapshot{Now: now}, false)
 		return p, p.creation != nil && p.count == 1
 	}
 	created := seen.created
 	if created == nil || len(g.calls) > 1 {
 		return plan{}, false
 	}
-	p := g.plan(Snapshot{Now: time.UnixMicro(0), Rows: map[string]Row{
-		created.ID:      {ID: created.ID, Version: created.Version, Expires: 1, Data: created.Data},
-		created.TokenID: {ID: created.TokenID, Token: created.Token, Data: created.Holder},
-	}}, false)
+	clear(scratch)
+	scratch[created.ID] = Row{ID: created.ID, Version: created.Version, Expires: 1, Data: created.Data}
+	scratch[created.TokenID] = Row{ID: created.TokenID, Token: created.Token, Data: created.Holder}
+	p := g.plan(Snapshot{Now: time.UnixMicro(0), Rows: scratch}, false)
 	if p.change == nil || len(p.change.Put) > 0 || len(p.record.Notices) > 0 {
 		return plan{}, false
 	}
 	// If a crash brings the claim back, it ends with its lease; and a later
 	// grant cannot become durable before this does.
-	p.change.Unexpired, p.change.Lazy = true, created.Keep <= maxLazyLease
+	p.change.AsCreated, p.change.Lazy = true, created.Keep <= maxLazyLease
 	return p, true
 }

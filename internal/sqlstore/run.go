@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast-lock/holdfast/internal/queue"
 	"github.com/holdfast-lock/holdfast/internal/txstore"
@@ -23,9 +24,6 @@ const longQueue = 100
 func (s *Store) run(ctx context.Context, groups []*group) error {
 	if err := s.prepare(ctx); err != nil {
 		return err
-	}
-	for _, g := range groups {
-		g.needsLock = s.guesses.needsLock(g)
 	}
 	for reads := -1; len(groups) > 0; reads++ {
 		var err error
@@ -51,9 +49,11 @@ func (s *Store) run(ctx context.Context, groups []*group) error {
 }
 
 func (s *Store) onGuess(ctx context.Context, groups []*group) error {
-	var plans []plan
+	plans, now, scratch := make([]plan, 0, len(groups)), time.Now(), map[string]Row{}
 	for _, g := range groups {
-		if p, ok := s.guesses.guess(g); ok {
+		seen := s.guesses.get(g.name)
+		g.needsLock = seen.needsLock(g, now)
+		if p, ok := seen.guess(g, now, scratch); ok {
 			plans = append(plans, p)
 		}
 	}
@@ -171,8 +171,8 @@ func (s *Store) create(ctx context.Context, plans []plan) error {
 
 // replay gives the call that created a queue its true token and value.
 func (p plan) replay(snap Snapshot) {
-	r, _ := decode(p.name, p.reads&txstore.Value, Snapshot{Now: p.record.Now, Rows: snap.Rows})
-	r.NextToken = func() uint64 { return uint64(p.creation.Token) }
+	r := p.record
+	r.Queue, r.Value, r.token.Token, r.grants = nil, valueIn(snap, p.name, p.reads), p.creation.Token-1, 0
 	p.calls[p.count-1].Apply(&r.Record)
 }
 

@@ -6,7 +6,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,6 +24,7 @@ type database struct {
 	allowUnflushed bool
 	maxPacket      atomic.Int64
 	joins          atomic.Bool // the pool takes several statements at once
+	mariaDB        atomic.Bool
 	create, drop   prepared
 }
 
@@ -58,7 +61,8 @@ func errorNumber(err error) uint16 {
 // classify says what an error means to the shared store.
 func classify(err error) error {
 	switch errorNumber(err) {
-	case 1020, 1062, 1205, 1213, 3572: // changed since the snapshot, duplicate, lock timeout, deadlock, NOWAIT
+	case 1020, 1062, 1205, 1213, 3572, // changed since the snapshot, duplicate, lock timeout, deadlock, NOWAIT
+		1690: // the overflow in dropAsCreated
 		return fmt.Errorf("%w: %w", sqlstore.ErrConflict, err)
 	case 1146:
 		return fmt.Errorf("%w: %w", sqlstore.ErrNoTable, err)
@@ -79,7 +83,10 @@ func (db *database) Check(ctx context.Context) (int, error) {
 			return 0, fmt.Errorf("%w: %s; %s", driver.ErrRefused, f.Detail, f.Fix)
 		}
 	}
-	_, err = db.pool.ExecContext(ctx, "DO 1;DO 1")
+	db.mariaDB.Store(strings.Contains(settings["version"], "MariaDB"))
+	if _, err = db.pool.ExecContext(ctx, "DO 1;DO 1"); err != nil && errorNumber(err) == 0 {
+		return 0, err // no answer, which says nothing about joining
+	}
 	db.joins.Store(err == nil)
 	maxPacket, err := strconv.Atoi(settings["max_allowed_packet"])
 	db.maxPacket.Store(int64(maxPacket))
@@ -182,8 +189,7 @@ func (db *database) Save(ctx context.Context, changes []*sqlstore.Change) error 
 		}
 	}
 	if len(drops) > 0 {
-		result, err := db.dropAll(ctx, drops)
-		if err := markDone(drops, result, err); err != nil && !errors.Is(err, sqlstore.ErrConflict) {
+		if err := db.dropAll(ctx, drops); err != nil && !errors.Is(err, sqlstore.ErrConflict) {
 			return err
 		}
 	}
@@ -194,13 +200,39 @@ func (db *database) Save(ctx context.Context, changes []*sqlstore.Change) error 
 	return markDone(updates, result, err)
 }
 
-func (db *database) dropAll(ctx context.Context, drops []*sqlstore.Change) (sql.Result, error) {
-	c := drops[0]
-	if len(drops) > 1 || !c.Unexpired {
-		return db.pool.ExecContext(ctx, dropRows(drops))
+func (db *database) dropAll(ctx context.Context, drops []*sqlstore.Change) error {
+	asCreated := !slices.ContainsFunc(drops, func(c *sqlstore.Change) bool { return !c.AsCreated })
+	quick := asCreated && db.mariaDB.Load()
+	text := func() string {
+		if quick {
+			return dropAsCreated(literals(deleted(drops)), versions(drops))
+		}
+		return dropRows(drops)
 	}
-	head, token := []byte(c.Head), []byte(c.TokenID)
-	return db.drop.exec(ctx, db.pool, dropOne, func() string { return dropRows(drops) }, head, token, token, c.Version, head, token)
+	var result sql.Result
+	var err error
+	switch head, token := []byte(drops[0].Head), []byte(drops[0].TokenID); {
+	case quick && len(drops) > 1:
+		return db.dropEach(ctx, drops, text())
+	case quick:
+		result, err = db.drop.exec(ctx, db.pool, dropOneAsCreated, text, head, token, drops[0].Version)
+	case asCreated && len(drops) == 1:
+		result, err = db.drop.exec(ctx, db.pool, dropOne, text, head, token, drops[0].Version, head, token)
+	default:
+		result, err = db.pool.ExecContext(ctx, text())
+	}
+	return markDone(drops, result, err)
+}
+
+// dropEach runs a statement that passes over the queues that are gone already.
+func (db *database) dropEach(ctx context.Context, drops []*sqlstore.Change, statement string) error {
+	dropped := make(map[int64]bool, len(drops))
+	var version int64
+	err := each(ctx, db.pool, statement+" RETURNING version", func() { dropped[version] = true }, &version)
+	for _, c := range drops {
+		c.Done = err == nil && dropped[c.Version]
+	}
+	return err
 }
 
 // markDone notes the result of a statement that makes all of some changes or none.

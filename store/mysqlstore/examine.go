@@ -13,7 +13,7 @@ import (
 type settings map[string]string
 
 func (db *database) settings(ctx context.Context) (settings, error) {
-	const query = `SHOW VARIABLES WHERE Variable_name IN ('autocommit', 'innodb_flush_log_at_trx_commit',
+	const query = `SHOW VARIABLES WHERE Variable_name IN ('version', 'autocommit', 'innodb_flush_log_at_trx_commit',
 		'transaction_isolation', 'tx_isolation', 'max_allowed_packet', 'log_bin', 'sync_binlog', 'read_only', 'wsrep_on',
 		'group_replication_single_primary_mode', 'rpl_semi_sync_master_enabled', 'rpl_semi_sync_source_enabled')`
 	s := settings{}

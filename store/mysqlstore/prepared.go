@@ -15,9 +15,11 @@ import (
 const (
 	createOne = insertRows + "(?, ?, -1, " + now + " + ?, UNHEX(?)), (?, ?, NULL, 0, ?)"
 	dropOne   = "DELETE holdfast FROM (SELECT COUNT(*) n FROM " + table + " WHERE id IN (?, ?) AND " + noScan +
-		" AND (id = ? OR version = ? AND expires > " + now + ") HAVING n = 2 FOR UPDATE NOWAIT) unchanged" +
+		" AND version = ? AND " + unexpired + " HAVING n = 2 FOR UPDATE NOWAIT) unchanged" +
 		" STRAIGHT_JOIN " + table + " WHERE id IN (?, ?) AND " + noScan
 )
+
+var dropOneAsCreated = dropAsCreated("?, ?", "?")
 
 // prepareAfter is how often a statement is wanted before it is prepared.
 // A command that takes one lock would only lose time by that.

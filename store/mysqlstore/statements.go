@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"encoding/hex"
 	"fmt"
-	"strings"
+	"strconv"
 
 	"github.com/holdfast-lock/holdfast/internal/sqlstore"
 )
@@ -20,6 +20,8 @@ const (
 	// scan the whole key all the same.
 	noScan = "expires >= 0"
 	now    = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+	// unexpired also holds for a token row, which has no expiry.
+	unexpired = "(expires = 0 OR expires > " + now + ")"
 
 	insertRows  = "INSERT INTO holdfast (id, version, token, expires, data) VALUES "
 	onDuplicate = " ON DUPLICATE KEY UPDATE version = VALUES(version), token = VALUES(token), expires = VALUES(expires), data = VALUES(data)"
@@ -31,15 +33,32 @@ const (
 	noToken = -1
 )
 
-func literal[T string | []byte](data T) string { return "x'" + hex.EncodeToString([]byte(data)) + "'" }
+func literal[T string | []byte](data T) string { return string(appendLiteral(nil, data)) }
+
+func appendLiteral[T string | []byte](b []byte, data T) []byte {
+	return append(hex.AppendEncode(append(b, "x'"...), []byte(data)), '\'')
+}
+
+func appendNumber(b []byte, n int64) []byte { return append(strconv.AppendInt(b, n, 10), ',') }
 
 // among is the condition that picks rows by ID.
-func among(ids []string) string {
-	literals := make([]string, len(ids))
-	for i, id := range ids {
-		literals[i] = literal(id)
+func among(ids []string) string { return "id IN (" + literals(ids) + ") AND " + noScan }
+
+func literals(ids []string) string {
+	list := make([]byte, 0, 48*len(ids))
+	for _, id := range ids {
+		list = append(appendLiteral(list, id), ',')
 	}
-	return "id IN (" + strings.Join(literals, ",") + ") AND " + noScan
+	return string(list[:len(list)-1])
+}
+
+// versions lists those of the heads. They are random, so no row has another's.
+func versions(changes []*sqlstore.Change) string {
+	list := make([]byte, 0, 20*len(changes))
+	for _, c := range changes {
+		list = appendNumber(list, c.Version)
+	}
+	return string(list[:len(list)-1])
 }
 
 func selectRows(ids []string, withData bool) string {
@@ -53,13 +72,19 @@ func selectRows(ids []string, withData bool) string {
 // createRows inserts the heads first. InnoDB draws from the AUTO_INCREMENT
 // counter when it comes to the first row without a token, so after them.
 func createRows(creations []*sqlstore.Creation) string {
-	query := []byte(insertRows)
+	query := append(make([]byte, 0, 640*len(creations)), insertRows...)
+	start := func(id string, version int64) {
+		query = appendNumber(append(appendLiteral(append(query, '('), id), ','), version)
+	}
 	for _, c := range creations {
-		query = fmt.Appendf(query, "(x'%x',%d,%d,%s+%d,%s),", c.ID, c.Version, noToken, now, c.Keep.Microseconds(), literal(c.Data))
+		start(c.ID, c.Version)
+		query = appendNumber(append(appendNumber(query, noToken), now+"+"...), c.Keep.Microseconds())
+		query = append(appendLiteral(query, c.Data), "),"...)
 	}
 	for _, c := range creations {
 		if c.TokenID != "" {
-			query = fmt.Appendf(query, "(x'%x',%d,NULL,0,x'%x'),", c.TokenID, c.Version, c.Holder)
+			start(c.TokenID, c.Version)
+			query = append(appendLiteral(append(query, "NULL,0,"...), c.Holder), "),"...)
 		}
 	}
 	return string(query[:len(query)-1])
@@ -69,23 +94,38 @@ func createRows(creations []*sqlstore.Creation) string {
 // conditions of all the changes hold, and else with none. It locks those rows,
 // or fails without waiting.
 func ifUnchanged(changes []*sqlstore.Change, ids []string) string {
-	var versions []byte
+	var heads []string
+	var asCreated []*sqlstore.Change
 	for _, c := range changes {
-		versions = fmt.Appendf(versions, " WHEN x'%x' THEN version = %d", c.Head, c.Version)
-		if c.Unexpired {
-			versions = append(versions, " AND expires > "+now...)
+		if heads = append(heads, c.Head); c.AsCreated {
+			asCreated = append(asCreated, c)
 		}
 	}
-	return fmt.Sprintf("(SELECT COUNT(*) n FROM %s WHERE %s AND CASE id%s ELSE 1 END HAVING n = %d FOR UPDATE NOWAIT) unchanged",
-		table, among(ids), versions, len(ids))
+	conditions := " AND (id NOT IN (" + literals(heads) + ") OR version IN (" + versions(changes) + "))"
+	if asCreated != nil {
+		conditions += " AND (version NOT IN (" + versions(asCreated) + ") OR " + unexpired + ")"
+	}
+	return fmt.Sprintf("(SELECT COUNT(*) n FROM %s WHERE %s%s HAVING n = %d FOR UPDATE NOWAIT) unchanged", table, among(ids), conditions, len(ids))
+}
+
+func deleted(changes []*sqlstore.Change) (ids []string) {
+	for _, c := range changes {
+		ids = append(ids, c.Delete...)
+	}
+	return ids
+}
+
+// dropAsCreated does the work of dropRows in half the time, on MariaDB alone: only
+// there can a DELETE refuse to wait. Safe updates keep it from scanning. A row that
+// has changed makes EXP overflow, and that error undoes the whole statement.
+func dropAsCreated(ids, versions string) string {
+	return "SET STATEMENT innodb_lock_wait_timeout = 0, sql_safe_updates = 1 FOR DELETE FROM holdfast WHERE id IN (" + ids +
+		") AND EXP(IF(version IN (" + versions + ") AND " + unexpired + ", 0, 1000))"
 }
 
 // dropRows makes all of some changes that only drop, or none.
 func dropRows(changes []*sqlstore.Change) string {
-	var ids []string
-	for _, c := range changes {
-		ids = append(ids, c.Delete...)
-	}
+	ids := deleted(changes)
 	return "DELETE holdfast FROM " + ifUnchanged(changes, ids) + " STRAIGHT_JOIN " + table + " WHERE " + among(ids)
 }
 
@@ -101,7 +141,7 @@ func updateRows(changes []*sqlstore.Change) string {
 			versions = fmt.Appendf(versions, ",%d", row.Version)
 			tokens = fmt.Appendf(tokens, ",%d", cmp.Or(row.Token, noToken))
 			expires = fmt.Appendf(expires, ",%d", row.Expires)
-			data = append(hex.AppendEncode(append(data, ",x'"...), row.Data), '\'')
+			data = appendLiteral(append(data, ','), row.Data)
 		}
 	}
 	return fmt.Sprintf("UPDATE %s STRAIGHT_JOIN %s SET version = ELT(%[3]s%[4]s), token = ELT(%[3]s%[5]s), "+

@@ -114,7 +114,7 @@ func save(changes []*sqlstore.Change) query {
 		n := int64(i + 1)
 		heads.add([]byte(c.Head))
 		tokenIDs.add([]byte(c.TokenID))
-		versions, unexpired = append(versions, c.Version), append(unexpired, c.Unexpired)
+		versions, unexpired = append(versions, c.Version), append(unexpired, c.AsCreated)
 		for _, row := range c.Put {
 			putIDs.add([]byte(row.ID))
 			putData.add(row.Data)
