@@ -87,17 +87,14 @@ func (c *Client) BreakNow(ctx context.Context, seen Status) (int, error) {
 }
 
 func (c *Client) breakAll(ctx context.Context, seen Status, now bool) (int, error) {
-	var ids []string
-	for _, h := range seen.Holders {
-		ids = append(ids, h.ID)
-	}
+	holders := slices.Clip(seen.Holders)
 	if now && seen.Foreign != nil {
-		ids = append(ids, seen.Foreign.ID)
+		holders = append(holders, Claim{ID: seen.Foreign.ID})
 	}
 	var broken atomic.Int64
-	err := each(ids, func(id string) error {
+	err := each(holders, func(h Claim) error {
 		found, err := query(ctx, c, false, func(ctx context.Context) (bool, error) {
-			return c.store.Break(ctx, seen.Name, id, now)
+			return c.store.Break(ctx, seen.Name, h.ID, h.Place, now)
 		})
 		if found {
 			broken.Add(1)

@@ -65,7 +65,7 @@ func sweepRows() []row {
 		tenfold("leader", "`election.Watch` finds the leader of %s candidates", 10, among(queued, leader)),
 		tenfold("list", "`List` of %s locks, per lock", 200, perItem(among(manyHeld, listAll))),
 		tenfold("list-one", "`List` of one lock among %s", 200, among(manyHeld, listOne)),
-		tenfold("break", "`Break` and `BreakNow` of %s readers, per reader", 10, breakReaders),
+		sized("break", "`Break` and `BreakNow` of %s readers, per reader", 10, 1000, breakReaders),
 		tenfold("ticket", "A ticket taken, extended and released beside %s held locks", 200, among(manyHeld, ticket)),
 		tenfold("update", "`Update` of %s KB, per KB", 100, perItem(among(value, updateValue))),
 		tenfold("update-limit", "`Update` of %s percent of the size limit, per percent", 10, perItem(among(largest, updateValue))),

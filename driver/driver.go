@@ -49,13 +49,14 @@ type Store interface {
 	Read(ctx context.Context, name, key string) (Value, error)
 
 	// Inspect returns all holders of a name, and its first maxWaiters waiters.
+	// It may take more than one step to list a crowd of holders.
 	Inspect(ctx context.Context, name string, maxWaiters int) (Status, error)
 
 	// Break marks a claim as broken and sends its owner an event. The claim
 	// can no longer write, and ends with its current lease, on a store without
 	// leases too. With now, Break removes the claim instead; id may then also
-	// be that of a [Foreign] key. It reports whether id was there.
-	Break(ctx context.Context, name, id string, now bool) (found bool, err error)
+	// be that of a [Foreign] key. It reports whether id was there. Place is as in [Claim].
+	Break(ctx context.Context, name, id string, place uint64, now bool) (found bool, err error)
 
 	// Swap replaces a name's journal by next if it equals prev, to be kept for
 	// the given time, and returns the journal as it then stands. A missing

@@ -111,7 +111,7 @@ func (c *caller) finish(cl *driver.Claim, seq uint64, data string) driver.Outcom
 }
 
 func (c *caller) revoke(cl *driver.Claim, now bool) bool {
-	found, err := c.store.Break(c.ctx, cl.Name, cl.ID, now)
+	found, err := c.store.Break(c.ctx, cl.Name, cl.ID, cl.Place, now)
 	c.ok(err)
 	return found
 }

@@ -96,7 +96,7 @@ func TestSuiteCatchesFlawedStores(t *testing.T) {
 			[]func(*env){racingTries, contention(3, 1), contention(3, 3), grantRule([]int{2, 2, 2}), severalNamesInAnyOrder, writerIsNotStarved},
 		},
 		"a repeated acquire is a new claim": {
-			flawed{acquire: func(s driver.Store, r *driver.Request) { _, _ = s.Break(ctx, r.Claim.Name, r.Claim.ID, true) }},
+			flawed{acquire: func(s driver.Store, r *driver.Request) { _, _ = s.Break(ctx, r.Claim.Name, r.Claim.ID, 0, true) }},
 			[]func(*env){acquireIsSafeToRepeat, crowdFollowsTheRule},
 		},
 		"trailing space is ignored": {

@@ -48,7 +48,7 @@ func guardKeepsTheSuccessorOut(t *testing.T, d *database) {
 		t.Fatal("a try was granted beside an open guard")
 	}
 	next := acquire(t, other, newClaim("a", time.Hour), true)
-	if _, err := other.Break(t.Context(), "a", ref.ID, true); err == nil {
+	if _, err := other.Break(t.Context(), "a", ref.ID, 0, true); err == nil {
 		t.Error("Break removed a guarded holder")
 	}
 	if holders := inspect(t, other, "a").Holders; len(holders) != 1 || holders[0].ID != ref.ID {
@@ -93,7 +93,7 @@ func guardHoldsUpNothingElse(t *testing.T, d *database) {
 		t.Error("a guarded claim was not renewed")
 	}
 	write(t, s, renewedRef, "x")
-	persist(t, func() (bool, error) { return s.Break(t.Context(), "m2", renewed.ID, false) })
+	persist(t, func() (bool, error) { return s.Break(t.Context(), "m2", renewed.ID, 0, false) })
 	if !inspect(t, s, "m2").Holders[0].Broken {
 		t.Error("a guarded claim was not marked as broken")
 	}
@@ -108,7 +108,7 @@ func guardRefuses(t *testing.T, d *database) {
 	s := d.open()
 	d.exec("CREATE TABLE orders (n INT)")
 	held, broken, released := hold(t, s, newClaim("held", time.Hour)), hold(t, s, newClaim("broken", time.Hour)), hold(t, s, newClaim("released", time.Hour))
-	persist(t, func() (bool, error) { return s.Break(t.Context(), broken.Name, broken.ID, false) })
+	persist(t, func() (bool, error) { return s.Break(t.Context(), broken.Name, broken.ID, 0, false) })
 	release(t, s, released)
 	shared := newClaim("shared", time.Hour)
 	shared.Limit = driver.Shared

@@ -234,8 +234,8 @@ func (r *Record) status(name string, maxWaiters int) driver.Status {
 	return s
 }
 
-func (r *Record) revoke(id string, now bool) bool {
-	e := r.find(id, 0)
+func (r *Record) revoke(id string, place uint64, now bool) bool {
+	e := r.find(id, place)
 	if e == nil {
 		return false
 	}

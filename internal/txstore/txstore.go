@@ -120,9 +120,9 @@ func (c Calls) Inspect(ctx context.Context, name string, maxWaiters int) (driver
 }
 
 // Break implements [driver.Store].
-func (c Calls) Break(ctx context.Context, name, id string, now bool) (bool, error) {
-	step := Step{Name: name, Reads: Queue, Writes: Queue}
-	return call(ctx, c, step, func(r *Record) bool { return r.revoke(id, now) })
+func (c Calls) Break(ctx context.Context, name, id string, place uint64, now bool) (bool, error) {
+	step := Step{Name: name, Reads: Queue, Writes: Queue, Place: place}
+	return call(ctx, c, step, func(r *Record) bool { return r.revoke(id, place, now) })
 }
 
 // Swap implements [driver.Store].

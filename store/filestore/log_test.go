@@ -49,7 +49,7 @@ func TestViewsFollowALongQueue(t *testing.T) {
 			o.commit(driver.Ref{Name: "name", ID: claims[i].ID}, nil)
 			claims = slices.Delete(claims, i, i+1)
 		default:
-			_, err = o.store.Break(t.Context(), "name", claims[i].ID, false)
+			_, err = o.store.Break(t.Context(), "name", claims[i].ID, 0, false)
 		}
 		must(t, err)
 		got, err := o.store.Inspect(t.Context(), "name", len(claims))

@@ -21,6 +21,7 @@ const (
 	kindWrite    kind = 'c' // further keys: the value, the receipt; further argument: the data
 	kindRead     kind = 'g'
 	kindInspect  kind = 'i'
+	kindHolders  kind = 'h' // lists them from the given member on
 	kindFind     kind = 'f' // settles the queue, and looks for a claim
 	kindBreak    kind = 'b'
 	kindBreakNow kind = 'B'

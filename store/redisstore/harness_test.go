@@ -188,7 +188,7 @@ func (u user) inspect(name string) driver.Status {
 
 func (u user) revoke(name, id string) bool {
 	u.t.Helper()
-	found, err := u.Break(u.t.Context(), name, id, true)
+	found, err := u.Break(u.t.Context(), name, id, 0, true)
 	u.must(err)
 	return found
 }

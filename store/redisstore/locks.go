@@ -1,8 +1,10 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-lock/holdfast/driver"
 )
@@ -33,7 +35,7 @@ func (s *Store) Acquire(ctx context.Context, r driver.Request) (driver.Reply, er
 	if token := reply.number(0); token != 0 {
 		return driver.Reply{Token: uint64(token), Value: decodeValue(reply.list(1))}, nil
 	}
-	busy, err := decodeStatus(r.Claim.Name, reply.list(1), driver.BusyWaiters)
+	busy, err := s.status(ctx, r.Claim.Name, reply.list(1), driver.BusyWaiters)
 	return driver.Reply{Busy: &busy}, err
 }
 
@@ -109,11 +111,25 @@ func (s *Store) Inspect(ctx context.Context, name string, maxWaiters int) (drive
 	if err := s.do(ctx, c); err != nil {
 		return driver.Status{}, err
 	}
-	return decodeStatus(name, asList(c.reply), maxWaiters)
+	return s.status(ctx, name, asList(c.reply), maxWaiters)
+}
+
+// status decodes a reply, and fetches the holders that the script had no time to list.
+func (s *Store) status(ctx context.Context, name string, reply list, maxWaiters int) (driver.Status, error) {
+	holders := reply.list(3)
+	for more := int64(len(holders)) < reply.number(5); more; {
+		last, _, _ := strings.Cut(cmp.Or(holders.text(max(len(holders)-1, 0)), "h"), " ")
+		c := s.newCall(kindHolders, name, last, "!") // sorts just after that holder
+		if err := s.do(ctx, c); err != nil {
+			return driver.Status{}, err
+		}
+		holders, more = append(holders, asList(c.reply)...), len(asList(c.reply)) > 0
+	}
+	return decodeStatus(name, reply, holders, maxWaiters)
 }
 
 // Break implements [driver.Store].
-func (s *Store) Break(ctx context.Context, name, id string, now bool) (bool, error) {
+func (s *Store) Break(ctx context.Context, name, id string, _ uint64, now bool) (bool, error) {
 	c := s.newCall(kindBreak, name, id)
 	if now {
 		c.kind = kindBreakNow

@@ -125,7 +125,7 @@ func randomStep(r *rand.Rand, ids *[]string, limits []int) step {
 		}
 	}
 	return func(s *subject) string {
-		found, err := s.Break(s.t.Context(), s.name, id, also)
+		found, err := s.Break(s.t.Context(), s.name, id, 0, also)
 		s.must(err)
 		return fmt.Sprint("break ", id, also, found)
 	}

@@ -53,14 +53,14 @@ func decodeValue(l list) driver.Value {
 	return value
 }
 
-func decodeStatus(name string, l list, maxWaiters int) (driver.Status, error) {
-	holders, err1 := decodeEntries(name, l.list(3))
+func decodeStatus(name string, l, allHolders list, maxWaiters int) (driver.Status, error) {
+	holders, err1 := decodeEntries(name, allHolders)
 	waiters, err2 := decodeEntries(name, l.list(4))
 	status := driver.Status{
 		Name: name, Now: time.UnixMicro(l.number(0)), Pause: l.duration(1), Waiting: int(l.number(2)),
 		Holders: holders, Waiters: waiters[:min(len(waiters), maxWaiters)],
 	}
-	if foreign := l.list(5); foreign != nil {
+	if foreign := l.list(6); foreign != nil {
 		status.Foreign = &driver.Foreign{ID: foreign.text(0), Kind: foreign.text(1)}
 		if expires := foreign.number(2); expires > 0 {
 			status.Foreign.Expires = time.UnixMilli(expires)

@@ -77,7 +77,9 @@ func appendRuns(runs []*run, calls []*call, now time.Time) []*run {
 			runs, first, cost = append(runs, newRun(calls[first:i], now)), i, 0
 		}
 		loneHolder := c.token != 0 && c.template.of.Limit == driver.Exclusive
-		if loneHolder || !contended && (c.plain || c.isRelease()) {
+		if c.kind == kindHolders {
+			cost += maxRun
+		} else if loneHolder || !contended && (c.plain || c.isRelease()) {
 			cost++
 		} else {
 			cost += dear

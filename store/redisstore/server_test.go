@@ -122,7 +122,7 @@ func TestAHandOverPassesADeadWaiter(t *testing.T) {
 func TestABrokenClaimFromInspectIsNotExtended(t *testing.T) {
 	_, u := start(t)
 	holder := u.hold(claimOn("job"))
-	_, err := u.Break(t.Context(), "job", holder.ID, false)
+	_, err := u.Break(t.Context(), "job", holder.ID, 0, false)
 	u.must(err)
 	seen := u.inspect("job").Holders[0]
 	equal(t, "its standing", u.renew(seen), driver.Standing{Live: true, Token: holder.Token, Broken: true})
@@ -234,6 +234,35 @@ func TestACrowdIsSettledInFull(t *testing.T) {
 	equal(t, "the release", u.release(writer), driver.Done)
 	equal(t, "the last grant", next(t, events).ID, last.ID)
 	equal(t, "holders", len(u.inspect("job").Holders), crowd+1)
+}
+
+func TestACrowdOfHoldersIsListedInSteps(t *testing.T) {
+	server, u := start(t)
+	want := make([]string, 2500)
+	var wg sync.WaitGroup
+	for i := range want {
+		wg.Go(func() { want[i] = u.hold(shared("job")).ID })
+	}
+	wg.Wait()
+	server.Do("CONFIG", "RESETSTAT")
+	status, err := u.Inspect(t.Context(), "job", 0)
+	if stats := server.Do("INFO", "commandstats"); err != nil || !strings.Contains(stats, "cmdstat_evalsha:calls=4,") {
+		t.Errorf("Inspect returned %v after %s", err, stats)
+	}
+	reply, err := u.Acquire(t.Context(), driver.Request{Claim: claimOn("job")})
+	if err != nil || reply.Busy == nil {
+		t.Fatalf("a try got %+v, %v", reply, err)
+	}
+	slices.Sort(want)
+	for _, holders := range [][]driver.Claim{status.Holders, reply.Busy.Holders} {
+		var got []string
+		for _, h := range holders {
+			got = append(got, h.ID)
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("listed %d holders, which are not the %d that hold", len(got), len(want))
+		}
+	}
 }
 
 func TestWatchResumesAfterACut(t *testing.T) {

@@ -48,8 +48,13 @@ local function describeForeign(key)
   return { sub(redis.sha1hex(kind .. content .. (#content < 16 and int(expires) or '')), 1, 24), kind, expires }
 end
 
+-- How many holders one script may list, so that it stays short. The client asks for the rest.
+local MAX_LISTED = 1000
+local listable = MAX_LISTED
+
 local function status(lock, maxWaiters)
-  local holders = lock.lone and { entry(datedLone(lock)) } or range(lock.queue, 'h', 'i', -1)
+  local holders = lock.lone and { entry(datedLone(lock)) } or range(lock.queue, 'h', 'i', listable)
+  listable = math.max(listable - #holders, 0)
   local waiting, waiters = lock.awaited and call('ZLEXCOUNT', lock.queue, '[w', '(x') or 0, {}
   if maxWaiters * 4 > waiting then -- cheaper to send them all; the client sorts
     waiters = waiting > 0 and range(lock.queue, 'c', 'd', -1) or waiters
@@ -58,7 +63,7 @@ local function status(lock, maxWaiters)
       waiters[i] = lookup(lock.queue, 'c', sub(member, 18))
     end
   end
-  return { micros, pause, waiting, holders, waiters, lock.foreign and describeForeign(lock.key) or nil }
+  return { micros, pause, waiting, holders, waiters, lock.holders, lock.foreign and describeForeign(lock.key) or nil }
 end
 
 -- Returns the token, 0 for a waiter; { token, value } if asked; or { 0, status }.
@@ -219,6 +224,8 @@ local function run(i, kind)
   local keys, arguments = keysAt[i], argumentsAt[i]
   if kind == 'g' then
     return read(key)
+  elseif kind == 'h' then
+    return range(KEYS[2 + count + i], argument, 'i', MAX_LISTED)
   elseif kind == 's' then
     return swap(key, argument, ARGV[arguments], ARGV[arguments + 1])
   end
