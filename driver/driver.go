@@ -17,7 +17,8 @@ import (
 //
 // Every call on a name is atomic, and first settles the queue: it drops the
 // claims whose lease has ended, grants those that the rule now admits, and
-// sends an [Event] for each such grant.
+// sends an [Event] for each such grant. Only a renewal in a long queue may
+// leave that to the next call.
 //
 // A call that fails may still have taken effect, or do so later, unless its
 // error is [ErrRefused] or [ErrInvalid]. Every call is therefore safe to

@@ -58,6 +58,7 @@ func runCases(t *testing.T, s server) {
 		"DamagedRows":                damagedRows,
 		"TokenIsDrawnAfterTheInsert": tokenIsDrawnAfterTheInsert,
 		"GuessesAreChecked":          guessesAreChecked,
+		"MergedGuessesAreChecked":    mergedGuessesAreChecked,
 		"SlowLink":                   slowLink,
 		"Sweep":                      sweep,
 		"RenewalPassesHungCalls":     renewalPassesHungCalls,
@@ -283,6 +284,39 @@ func guessesAreChecked(t *testing.T, d *database) {
 		if outcome := persist(t, func() (driver.Outcome, error) { return s.Commit(t.Context(), commit) }); outcome != driver.Gone {
 			t.Fatalf("the release of an expired claim = %v", outcome)
 		}
+	}
+}
+
+// Of releases that share a statement, each gets its own outcome.
+func mergedGuessesAreChecked(t *testing.T, d *database) {
+	s, other := d.open(), d.open()
+	for _, meanwhile := range [][]string{{"removed"}, {"awaited"}, {"removed", "awaited"}} {
+		refs, next := make([]driver.Ref, 24), map[int]string{}
+		for i := range refs {
+			refs[i] = hold(t, s, newClaim(fmt.Sprint(meanwhile, i), time.Hour))
+			if i%4 == 0 && slices.Contains(meanwhile, "removed") {
+				release(t, other, refs[i])
+			}
+			if i%4 == 0 && slices.Contains(meanwhile, "awaited") {
+				next[i] = acquire(t, other, newClaim(refs[i].Name, time.Hour), true).ID
+			}
+		}
+		var wg sync.WaitGroup
+		for i, ref := range refs {
+			wg.Go(func() {
+				outcome, err := s.Commit(t.Context(), driver.Commit{Ref: ref, Release: true})
+				if !notLate(t, err) {
+					return
+				}
+				if gone := i%4 == 0 && slices.Contains(meanwhile, "removed"); gone != (outcome == driver.Gone) {
+					t.Errorf("the release of %s = %v", ref.Name, outcome)
+				}
+				if holders := append(inspect(t, s, ref.Name).Holders, driver.Claim{}); holders[0].ID != next[i] {
+					t.Errorf("%s is held by %q, want %q", ref.Name, holders[0].ID, next[i])
+				}
+			})
+		}
+		wg.Wait()
 	}
 }
 
