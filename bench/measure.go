@@ -54,6 +54,8 @@ type trial struct {
 	name     string // of a lock that no other trial uses
 	duration time.Duration
 	cleanup
+
+	ownClients bool // for each waiter of a queue
 }
 
 // trialLimit ends a trial that hangs, or is too slow to be worth waiting for.

@@ -82,15 +82,26 @@ func liveHeap() float64 {
 }
 
 func waiterRows() []row {
+	metrics := func(target float64) []metric {
+		return []metric{few.titled("With few"), many.titled("With many"), growth.aim(target), longest}
+	}
 	crowd := func(name string, n int, length time.Duration, target float64, sites ...string) row {
 		return row{
 			name, "Hand-over, 10 → " + number(float64(n)) + " waiters", everywhere(ours, sites...), longer(length, atSizes(10, n, handovers)),
-			[]metric{few.titled("With few"), many.titled("With many"), growth.aim(target), longest},
+			metrics(target),
 		}
 	}
 	return []row{
 		crowd("redis", 10_000, 60, 2, "redis"), // long enough to take in a round of renewals
 		crowd("local", 10_000, 12, 0, "mem", "file"),
 		crowd("servers", 10_000, 36, 0, "postgres", "mysql", "etcd"),
+		{
+			"clients", "Hand-over, 10 → 100 waiters, each with its own client", everywhere(ours, stores[1:]...),
+			longer(36, atSizes(10, 100, func(t *trial, locks *holdfast.Client, n int) (float64, error) {
+				t.ownClients = true
+				return handovers(t, locks, n)
+			})),
+			metrics(0),
+		},
 	}
 }

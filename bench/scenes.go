@@ -77,9 +77,14 @@ type queue struct {
 	disperse func() error // ends every wait, and returns any failure of a waiter
 }
 
-// queue lines n waiters of four clients up for the trial's name.
+// queue lines n waiters up for the trial's name. They belong to four clients,
+// unless the trial gives each its own.
 func (t *trial) queue(locks *holdfast.Client, n int, turn func(context.Context) error, o ...holdfast.Option) (*queue, error) {
-	clients, err := t.clients(4)
+	owners := 4
+	if t.ownClients {
+		owners = n
+	}
+	clients, err := t.clients(owners)
 	if err != nil {
 		return nil, err
 	}

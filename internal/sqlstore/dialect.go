@@ -33,7 +33,7 @@ type Dialect interface {
 	// their token rows unless a guard has them; loads the ids; and makes all
 	// the changes that decide returns. The server must end the transaction if
 	// the client falls silent for a second, or a frozen client would block
-	// these names for good.
+	// these names for good. It may give up on a head, as if that were gone.
 	Lock(ctx context.Context, heads, ids []string, decide func(Snapshot) []*Change) error
 
 	// List returns at most limit IDs that start with prefix, of those rows

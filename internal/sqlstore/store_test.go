@@ -43,6 +43,7 @@ func TestMySQL(t *testing.T) {
 		d := s.database(t)
 		drivertest.Run(t, drivertest.Config{Lease: 600 * time.Millisecond, Open: func(*testing.T) driver.Store { return d.borrow(6) }})
 	})
+	t.Run("Turns", func(t *testing.T) { clientsWaitForTurnsAndNotAtTheRow(t, s.database(t)) })
 	t.Run("CrashAfterRead", func(t *testing.T) { crashKeepsWhatWasReported(t, s.database(t)) })
 }
 
@@ -399,6 +400,32 @@ func lostPageIsDamage(t *testing.T, d *database) {
 	refusal(t, s, "a", "are damaged")
 }
 
+// What a MySQL connection can be waiting for.
+const atTheRow, forATurn = "info LIKE 'SELECT CONCAT%ORDER BY id FOR UPDATE'", "state = 'User lock'"
+
+// A crowd at one row makes InnoDB copy locks until the whole server stalls.
+func clientsWaitForTurnsAndNotAtTheRow(t *testing.T, d *database) {
+	const clients = 8
+	held := newClaim("a", time.Hour)
+	hold(t, d.open(), held)
+	tx := d.begin()
+	_, err := tx.Exec("SELECT id FROM holdfast WHERE id = 'q:a' FOR UPDATE")
+	check(t, err)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	defer func() { check(t, tx.Rollback()) }()
+	for range clients {
+		s := d.open()
+		wg.Go(func() {
+			persist(t, func() ([]driver.Standing, error) { return s.Renew(t.Context(), []driver.Claim{held}) })
+		})
+	}
+	await(t, "one client waits at the row, and the others for their turns", func() bool {
+		const count = "SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND "
+		return d.count(count+atTheRow) == 1 && d.count(count+forATurn) >= clients-1
+	})
+}
+
 // However many of a store's calls want a locked row, the server's line stays short.
 func oneTransactionInLine(t *testing.T, d *database) {
 	s, held := d.borrow(12), newClaim("a", time.Hour)
@@ -418,7 +445,7 @@ func oneTransactionInLine(t *testing.T, d *database) {
 	inLine := func() int {
 		return d.count(d.either(
 			"SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
-			"SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'SELECT CONCAT%ORDER BY id FOR UPDATE'"))
+			"SELECT COUNT(*) FROM information_schema.processlist WHERE db = DATABASE() AND ("+atTheRow+" OR "+forATurn+")"))
 	}
 	await(t, "a renewal waits for the row", func() bool { return inLine() > 0 })
 	time.Sleep(200 * time.Millisecond)

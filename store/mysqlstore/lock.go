@@ -69,7 +69,8 @@ func (db *database) Lock(ctx context.Context, heads, ids []string, decide func(s
 	if snap, t.err = t.lockAndLoad(ctx, heads, ids); t.err == nil {
 		db.write(ctx, t, decide(snap))
 	}
-	t.add(ctx, commit)
+	end := commit + endTurns(heads)
+	t.add(ctx, end)
 	// A connection that ends was most likely found too slow by the server.
 	unsent := errors.Is(t.err, mysql.ErrInvalidConn)
 	if t.flush(ctx); t.err == nil {
@@ -81,7 +82,7 @@ func (db *database) Lock(ctx context.Context, heads, ids []string, decide func(s
 
 	undo := &transaction{conn: conn}
 	undo.add(ctx, "ROLLBACK")
-	undo.add(ctx, commit)
+	undo.add(ctx, end)
 	if undo.flush(ctx); undo.err != nil {
 		_ = conn.Raw(func(any) error { return sqldriver.ErrBadConn }) // closes it
 	}
@@ -99,7 +100,7 @@ func (t *transaction) lockAndLoad(ctx context.Context, heads, ids []string) (sql
 	if len(tokenIDs) > 0 {
 		read = "(" + read + ") UNION ALL (" + lockRows(tokenIDs) + " SKIP LOCKED)"
 	}
-	statements := []string{begin, lockRows(heads), read}
+	statements := []string{begin + takeTurns(heads), lockRows(heads), read}
 	if joined := strings.Join(statements, ";"); len(joined) <= t.room {
 		statements = []string{joined}
 	}

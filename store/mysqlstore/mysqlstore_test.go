@@ -129,8 +129,8 @@ func TestServer(t *testing.T) {
 				return []*sqlstore.Change{{Put: []sqlstore.Row{row}}}
 			})
 			var session string
-			_ = admin.QueryRow("SELECT CONCAT_WS(' ', @@wait_timeout, @@innodb_lock_wait_timeout, @@autocommit + 0)").Scan(&session)
-			if session != "1234 56 1" || (err == nil) != (row.ID == "j:fine") {
+			_ = admin.QueryRow("SELECT CONCAT_WS(' ', @@wait_timeout, @@innodb_lock_wait_timeout, @@autocommit + 0, RELEASE_ALL_LOCKS())").Scan(&session)
+			if session != "1234 56 1 0" || (err == nil) != (row.ID == "j:fine") {
 				t.Errorf("after %v the session has %q", err, session)
 			}
 		}
@@ -156,6 +156,7 @@ func TestServer(t *testing.T) {
 
 	// A statement that scans locks every row, and so waits for any guard.
 	t.Run("NoStatementScans", func(t *testing.T) {
+		exec(t, "SET "+hasTurn+" = 1")
 		var ids []string
 		var changes []*sqlstore.Change
 		for i := range 100 {

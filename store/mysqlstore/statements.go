@@ -157,10 +157,10 @@ func tuple(row sqlstore.Row, data string) string {
 // lockedMark is put before the IDs that lockRows returns.
 const lockedMark = "!"
 
-// lockRows locks rows in order, and lists them in the columns of selectRows.
+// lockRows locks rows in order if it is this client's turn, and lists them in the columns of selectRows.
 func lockRows(ids []string) string {
 	return "SELECT CONCAT(" + literal(lockedMark) + ", id), 0, 0, 0, NULL, " + now +
-		" FROM " + table + " WHERE " + among(ids) + " ORDER BY id FOR UPDATE"
+		" FROM " + table + " WHERE " + hasTurn + " AND " + among(ids) + " ORDER BY id FOR UPDATE"
 }
 
 func deleteRows(ids []string) string { return "DELETE holdfast FROM " + table + " WHERE " + among(ids) }
