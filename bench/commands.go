@@ -70,6 +70,15 @@ func shell(lines ...string) call {
 	}
 }
 
+// atOnce starts a command n times together.
+func atOnce(line string) probe {
+	return func(t *trial, locks *holdfast.Client, n int) (float64, error) {
+		return t.timed(n, func() error {
+			return parallel(t, n, func(context.Context, int) error { return shell(line)(t, locks) })
+		})
+	}
+}
+
 func tasks(t *trial, locks *holdfast.Client, n int) error {
 	return set(t, locks, slices.Repeat([]document{{Count: 1, Padding: "resize cat.png"}}, n))
 }
@@ -77,6 +86,9 @@ func tasks(t *trial, locks *holdfast.Client, n int) error {
 func commandSweepRows() []row {
 	rows := []row{
 		tenfold("run", "`run` beside %s held locks", 200, among(manyHeld, shell("run NAME -- true"))),
+		tenfold("run-crowd", "`run --wait` by %s processes at once, per process", 10, atOnce("run --wait 50 NAME -- true")),
+		tenfold("once-per-crowd", "`run --once-per` by %s processes at once, per process", 10, atOnce("run --once-per @yearly -E 0 NAME -- true")),
+		tenfold("push-crowd", "`push` by %s processes at once, per process", 10, atOnce("push NAME 1")),
 		tenfold("once-per", "`run --once-per` beside %s other jobs", 20, among(histories, shell("run --once-per @daily NAME -- true"))),
 		tenfold("status", "`status` of %s waiters", 50, among(queued, shell("status NAME"))),
 		tenfold("list", "`list` of %s locks, per lock", 200, perItem(among(manyHeld, shell("list NAME")))),

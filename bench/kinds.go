@@ -17,6 +17,10 @@ func kindRows() []row {
 		sized("admit", "A writer's release admits %s readers, per reader", 10, 5000, admitReaders),
 		sized("read-write", "%s callers, one turn in ten a write, per turn", 4, 100, readAndWrite),
 		sized("semaphore", "A semaphore of %s with twice as many callers, per turn", 4, 1000, semaphore),
+		sized("clients-own", "%s clients with their own names, per turn", 4, 64, byClients(ownName)),
+		sized("clients-read", "%s clients that read one name, per turn", 4, 64, byClients(readOne)),
+		sized("clients-limit", "%s clients in a semaphore with room for all, per turn", 4, 64, byClients(takePlace)),
+		sized("clients-update", "%s clients that update one value, per turn", 4, 64, updateByClients),
 		sized("also", "%s names at once, per name", 2, 100, perItem(severalNames)),
 		sized("election", "Resignation to the next leader, %s candidates", 3, 100, elections),
 		sized("deadlock", "Deadlock found in a cycle of %s", 2, 32, deadlock),
@@ -70,6 +74,42 @@ func semaphore(t *trial, locks *holdfast.Client, n int) (float64, error) {
 	return t.pace(2*n, func(ctx context.Context, _ int) error {
 		return locks.Do(ctx, t.name, func(context.Context) error { return g.visit(1, int64(n), 0) }, holdfast.Limit(n))
 	})
+}
+
+// A turn is what client i does again and again.
+type turn func(ctx context.Context, t *trial, locks *holdfast.Client, i int) error
+
+// byClients gives each caller a client of its own, so that no calls are merged.
+func byClients(do turn) probe {
+	return func(t *trial, _ *holdfast.Client, n int) (float64, error) {
+		clients, err := t.clients(n)
+		if err != nil {
+			return 0, err
+		}
+		t.duration *= 4
+		defer func() { t.duration /= 4 }()
+		return t.pace(n, func(ctx context.Context, i int) error { return do(ctx, t, clients[i], i) })
+	}
+}
+
+func ownName(ctx context.Context, t *trial, locks *holdfast.Client, i int) error {
+	return locks.Do(ctx, t.nth(i), nothing)
+}
+
+func readOne(_ context.Context, t *trial, locks *holdfast.Client, _ int) error { return read(t, locks) }
+
+func takePlace(ctx context.Context, t *trial, locks *holdfast.Client, _ int) error {
+	return locks.Do(ctx, t.name, nothing, holdfast.Limit(1000))
+}
+
+func updateByClients(t *trial, locks *holdfast.Client, n int) (float64, error) {
+	var made atomic.Int64
+	seconds, err := byClients(func(_ context.Context, t *trial, locks *holdfast.Client, _ int) error {
+		made.Add(1)
+		return updateValue(t, locks)
+	})(t, locks, n)
+	d, read := holdfast.Get[document](t, locks, t.name)
+	return seconds, expect("updates counted", d.Count, int(made.Load()), errors.Join(err, read))
 }
 
 func severalNames(t *trial, locks *holdfast.Client, n int) (float64, error) {

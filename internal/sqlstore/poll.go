@@ -36,14 +36,14 @@ func (s *Store) Route(ctx context.Context, client string, notify func(driver.Eve
 func (s *Store) Watch(ctx context.Context, client string, notify func(driver.Event)) {
 	w := s.claims.add(ctx, client, notify)
 	notify(driver.Event{})
-	moved, holdersPolled := time.Now(), time.Now()
+	progress, holdersPolled := progress{moved: time.Now()}, time.Now()
 	for pause := minPause; ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		case <-w.queued:
-			moved = time.Now()
+			progress.moved = time.Now()
 			clock.Sleep(ctx, minPause)
 		}
 		start, maxHolding := time.Now(), 0
@@ -60,13 +60,27 @@ func (s *Store) Watch(ctx context.Context, client string, notify func(driver.Eve
 			pause = holderPause - time.Since(holdersPolled)
 			continue
 		}
-		ahead := nearest(waiting)
-		if ahead != before {
-			moved = time.Now()
-		}
-		pause = max(time.Since(moved)/4, time.Duration(max(1, ahead))*minPause, time.Since(start))
-		pause = min(pause, maxPause)
+		pause = min(max(progress.pause(before, nearest(waiting)), time.Since(start)), maxPause)
 	}
+}
+
+// progress is how fast a client's best placed waiter has moved up.
+type progress struct {
+	moved time.Time
+	turns [2]time.Duration // what each claim ahead took, in the last two moves
+}
+
+// pause notes how many claims were ahead and are now, and returns when to look again.
+func (p *progress) pause(before, ahead int) time.Duration {
+	if ahead < before {
+		p.turns = [2]time.Duration{time.Since(p.moved) / time.Duration(before-ahead), p.turns[0]}
+	}
+	if ahead != before {
+		p.moved = time.Now()
+	}
+	// Guess low: whoever oversleeps makes a long turn, from which the others would guess.
+	turn := min(p.turns[0], p.turns[1], maxPause) / 4
+	return max(time.Since(p.moved)/4, time.Duration(max(1, ahead))*minPause, time.Duration(ahead-1)*turn)
 }
 
 // nearest returns how many claims are ahead of the best placed of some waiters.

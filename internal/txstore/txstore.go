@@ -30,9 +30,10 @@ type Step struct {
 
 	// What it needs of a long queue, beside the front.
 
-	Place  uint64 // of its claim, if known
-	Adds   bool   // a place for a new claim
-	Counts bool   // the number of waiters
+	Place   uint64 // of its claim, if known
+	Adds    bool   // a place for a new claim
+	Repeats bool   // all of it: an earlier copy may have added that claim
+	Counts  bool   // the number of waiters
 }
 
 // CarriesValue reports whether the step may take as long as [driver.ValueTimeout].
@@ -63,7 +64,7 @@ func call[T any](ctx context.Context, c Calls, step Step, apply func(*Record) T)
 
 // Acquire implements [driver.Store].
 func (c Calls) Acquire(ctx context.Context, req driver.Request) (driver.Reply, error) {
-	step := Step{Name: req.Claim.Name, Reads: Queue, Writes: Queue, Adds: true, Counts: !req.Wait}
+	step := Step{Name: req.Claim.Name, Reads: Queue, Writes: Queue, Adds: true, Repeats: !req.First, Counts: !req.Wait}
 	if req.Load {
 		step.Reads |= Value
 	}

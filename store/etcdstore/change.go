@@ -40,7 +40,8 @@ func (r *record) diff(ctx context.Context, out outcome, leases *leaseSource) (*c
 		// A guess is no claim or one, so this covers all conditions so far.
 		ch.conditions = []clientv3.Cmp{compare(from, end, pb.Compare_EQUAL, r.revision)}
 	} else if slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token != 0 }) {
-		if r.window != nil { // it admits a reader among others, and more of those change nothing
+		// Further readers change nothing for one that is admitted, unless they are its own copy.
+		if !out.repeats && limitsOnlyWait(nil, out.Queue) {
 			from, end = r.limitedRange()
 		}
 		ch.conditions = append(ch.conditions, compare(from, end, pb.Compare_LESS, r.revision+1))

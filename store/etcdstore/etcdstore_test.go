@@ -74,7 +74,9 @@ func TestOneMember(t *testing.T) {
 		"MoreGrantsThanOneTransactionFits": moreGrantsThanOneTransactionFits,
 		"RequeuedClaimGoesLast":            requeuedClaimGoesLast,
 		"StaleViewGrantsNothing":           staleViewGrantsNothing,
+		"NewcomerIsNotStarved":             newcomerIsNotStarved,
 		"LateCopyTakesNoSecondPlace":       lateCopyTakesNoSecondPlace,
+		"RepeatedReaderFindsItsCopy":       repeatedReaderFindsItsCopy,
 		"KeysAreReused":                    keysAreReused,
 		"LostLeaseFailsNoCall":             lostLeaseFailsNoCall,
 		"LongQueueLeavesNobodyWaiting":     longQueueLeavesNobodyWaiting,
@@ -241,6 +243,31 @@ func (b bed) late(c *call, meanwhile func()) {
 	}
 }
 
+// Another claim comes in before each of the newcomer's transactions.
+func newcomerIsNotStarved(b bed) {
+	for limit, wait := range map[int]bool{100: true, driver.Shared: false} {
+		newcomer, rounds := limited(limit), 0
+		newcomer.Name = strconv.Itoa(limit)
+		c := capture(func(calls txstore.Calls) {
+			_, _ = calls.Acquire(b.Context(), driver.Request{Claim: newcomer, Wait: wait, First: true})
+		})
+		r, leases := b.store.group([]*call{c})[0], &leaseSource{conn: b.store.conn, pool: &leasePool{}, began: time.Now()}
+		for ; rounds < 10; rounds++ {
+			next, err := b.store.plan(b.Context(), r, leases)
+			if must(b, errors.Join(err, c.Err)); next.ops == nil {
+				break
+			}
+			rival := newcomer
+			rival.ID = strconv.Itoa(rounds)
+			enqueue(b, b.another(), rival)
+			b.store.exchange(b.Context(), []request{next}, leases)
+		}
+		if rounds == 10 || b.stored(newcomer).Token == 0 {
+			b.Errorf("with a limit of %d, the newcomer is not granted after %d rounds", limit, rounds)
+		}
+	}
+}
+
 func staleViewGrantsNothing(b bed) {
 	other := b.another()
 	var holder driver.Claim
@@ -316,6 +343,16 @@ func lateCopyTakesNoSecondPlace(b bed) {
 	commit(b, b.store, holder, nil)
 	if left := b.get(b.store.keys.claimArea(), clientv3.WithPrefix()).Kvs; len(left) > 0 {
 		b.Errorf("left: %v", left)
+	}
+}
+
+// A second key would be dropped, and the reader left with a lease that it knows nothing of.
+func repeatedReaderFindsItsCopy(b bed) {
+	enqueue(b, b.store, limited(driver.Shared))
+	reader := limited(driver.Shared)
+	b.late(acquireCall(reader), func() { enqueue(b, b.another(), reader) })
+	if keys := b.get(b.store.keys.claims("name"), clientv3.WithPrefix()).Kvs; len(keys) != 2 {
+		b.Errorf("two readers have the keys %v", keys)
 	}
 }
 

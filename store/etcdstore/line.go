@@ -24,6 +24,9 @@ type line struct {
 	blocks  int  // among which new claims look for free places
 }
 
+// manyHold reports whether the holders are too many for the front of a window.
+func (l *line) manyHold() bool { return l.holders+frontWaiters > maxFront }
+
 // A seat is one life of a claim's key.
 type seat struct {
 	place   uint64

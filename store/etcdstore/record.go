@@ -19,6 +19,9 @@ import (
 // operations. The rest is left to the next.
 const maxGrants, maxSurplus = 48, 8
 
+// maxBeaten allows for a wrong guess and one lost race.
+const maxBeaten = 2
+
 // A record is what is known of one name, and the calls that it still has to serve.
 type record struct {
 	keys  keys
@@ -41,6 +44,7 @@ type record struct {
 	value, receipt, journal *mvccpb.KeyValue
 
 	due    []claim  // admitted, but beyond what the last transaction could grant
+	beaten int      // how often others have come first
 	places []uint64 // that the last calls drew, and must get again when they are run again
 }
 
@@ -123,6 +127,7 @@ type outcome struct {
 	putOff  bool          // more grants were due than fit
 	missed  bool          // the calls needed claims outside the window
 	crowded bool          // or more free places than it has
+	repeats bool          // an earlier copy of one of them may be on its way
 }
 
 // run applies calls to a copy of the record. Tokens are as a transaction with
@@ -161,12 +166,11 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 		entries[i], out.Queue[i] = r.claims[i].Entry, &entries[i]
 		entries[i].Expires = now.Add(entries[i].Lease + time.Nanosecond)
 	}
-	var stub *queue.Entry
-	if r.window != nil {
-		stub = r.window.stub()
-		out.Queue = slices.Insert(out.Queue, r.window.shown, stub)
+	stub, at := r.stub(calls)
+	if stub != nil {
+		out.Queue = slices.Insert(out.Queue, at, stub)
 		out.Page = func(uint64) (queue.Queue, bool) {
-			missed = !r.aside
+			missed = r.window != nil && !r.aside
 			return nil, false
 		}
 	}
@@ -181,7 +185,23 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 	if r.window != nil && r.window.readers {
 		missed = missed || grants > maxGrants || !limitsOnlyWait(entries, out.Queue)
 	}
-	return outcome{out, entries, grants > maxGrants, missed, slices.Contains(r.places, 0)}
+	return outcome{
+		Record: out, entries: entries, putOff: grants > maxGrants, missed: missed, crowded: slices.Contains(r.places, 0),
+		repeats: slices.ContainsFunc(calls, func(c *call) bool { return c.Repeats }),
+	}
+}
+
+// stub returns what stands in the queue for the claims that the calls cannot see, and where.
+func (r *record) stub(calls []*call) (stub *queue.Entry, at int) {
+	if r.window != nil {
+		return r.window.stub(), r.window.shown
+	}
+	if r.beaten < maxBeaten || slices.ContainsFunc(calls, func(c *call) bool { return c.Counts }) {
+		return nil, 0
+	}
+	// A new claim is granted only if no other comes in between, which may be never.
+	// Behind a stub it joins as a waiter, and the next transaction grants it.
+	return new(window).stub(), len(r.claims)
 }
 
 // freePlace picks the place for a new claim, or returns 0 if the window has none.

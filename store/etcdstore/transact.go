@@ -159,6 +159,7 @@ func (s *Store) writeRequest(ctx context.Context, r *record, calls []*call, now 
 	finish := func(replies []*pb.ResponseOp, revision int64) error {
 		reply := replies[0].GetResponseTxn()
 		if !reply.Succeeded {
+			r.beaten++
 			s.conn.revoke(ctx, ch.journalLease)
 			return read.finish(reply.Responses, revision)
 		}

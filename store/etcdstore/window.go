@@ -54,7 +54,7 @@ func (r *record) aim() *window {
 	w := &window{line: l}
 	if !r.aside {
 		width := l.holders + frontWaiters
-		if w.readers = width > maxFront; w.readers {
+		if w.readers = l.manyHold(); w.readers {
 			width = frontReaders
 		}
 		if w.readers && !l.readers || len(l.front)+len(l.rest) == 0 {
@@ -192,8 +192,9 @@ func (r *record) moveOn(out outcome, ch *change) {
 	if out.putOff && r.window == nil {
 		r.noteDue(out)
 	}
-	// Such a window would not show a new reader that waits.
-	r.needsAll = r.needsAll || r.window != nil && r.window.readers && !ch.settled && slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token == 0 })
+	if r.line.manyHold() && !ch.settled && slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token == 0 }) {
+		r.needsAll = true // a window would not show a new reader that waits
+	}
 	r.claims, r.surplus, r.window = nil, nil, nil
 	if len(r.calls) > 0 || ch.settled || r.aside {
 		return

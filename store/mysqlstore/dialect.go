@@ -61,7 +61,7 @@ func errorNumber(err error) uint16 {
 // classify says what an error means to the shared store.
 func classify(err error) error {
 	switch errorNumber(err) {
-	case 1020, 1062, 1205, 1213, 3572, // changed since the snapshot, duplicate, lock timeout, deadlock, NOWAIT
+	case 1020, 1062, 1205, 1213, 3058, 3572, // changed since the snapshot, duplicate, lock timeout, two kinds of deadlock, NOWAIT
 		1690: // the overflow in dropAsCreated
 		return fmt.Errorf("%w: %w", sqlstore.ErrConflict, err)
 	case 1146:
