@@ -198,6 +198,27 @@ func TestLongQueueMakesShortRecords(t *testing.T) {
 	}
 }
 
+func TestPagesOutlastTheLogAndAMissingOneIsRefused(t *testing.T) {
+	o := newOwner(t, newStore(t, t.TempDir()))
+	for range 200 {
+		_, err := o.store.Acquire(t.Context(), driver.Request{Claim: o.claim("name"), Wait: true, First: true})
+		must(t, err)
+	}
+	s := o.store.shardOf("name")
+	must(t, s.use(newBudget(t.Context(), time.Minute), func() error { return s.compact(newBudget(t.Context(), time.Minute)) }))
+	status, err := newStore(t, o.store.dir.path).Inspect(t.Context(), "name", 200)
+	if err != nil || len(status.Waiters) != 199 || s.log.born == 0 {
+		t.Fatalf("after a snapshot of %d bytes, another handle sees %d waiters, %v", s.log.born, len(status.Waiters), err)
+	}
+	change := s.log.entries["name"].change("name")
+	change.pages = []page{{number: 3}}
+	_, err = s.log.append(&change)
+	must(t, err)
+	if _, err := o.store.Inspect(t.Context(), "name", 200); !errors.Is(err, driver.ErrRefused) {
+		t.Errorf("without a page, Inspect = %v", err)
+	}
+}
+
 func TestFollowsADeletedDirectory(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "store")
 	old := newOwner(t, newStore(t, dir))

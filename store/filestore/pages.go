@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/holdfast-lock/holdfast/internal/queue"
 	"github.com/holdfast-lock/holdfast/internal/txstore"
 )
 
@@ -42,4 +43,17 @@ func (ps *pages) changes(folded []txstore.Page) (changes []page) {
 		}
 	}
 	return changes
+}
+
+// A pageReader decodes pages for one step.
+type pageReader struct {
+	name    string
+	stored  pages
+	damaged bool // a page that a stub stands for is missing, or holds no claims
+}
+
+func (r *pageReader) read(number uint64) (queue.Queue, bool) {
+	claims, _ := queue.Decode(r.name, r.stored.data[number])
+	r.damaged = r.damaged || claims == nil
+	return claims, claims != nil
 }

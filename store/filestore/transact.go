@@ -100,11 +100,10 @@ func (t *transaction) attempt(s *shard, step *txstore.Step) error {
 		token = usable.next(token, r.Now)
 		return token
 	}
-	name, stored, damaged := step.Name, old.pages.data, false
-	r.Page = func(number uint64) (queue.Queue, bool) {
-		claims, _ := queue.Decode(name, stored[number])
-		damaged = damaged || claims == nil
-		return claims, claims != nil
+	var pages *pageReader
+	if slices.ContainsFunc(r.Queue, func(e *queue.Entry) bool { return e.Stub != nil }) {
+		pages = &pageReader{name: step.Name, stored: old.pages}
+		r.Page = pages.read
 	}
 	queued := r.Queue.Count()
 	step.Apply(r)
@@ -112,7 +111,7 @@ func (t *transaction) attempt(s *shard, step *txstore.Step) error {
 		change.pages = old.pages.changes(r.Fold())
 		change.edits[queuePart], change.ticketed = view.takeBack(r.Queue)
 	}
-	if damaged {
+	if pages != nil && pages.damaged {
 		return refuse(fmt.Errorf("%s: %w", s.path, queue.ErrDamaged))
 	}
 	if token != s.log.token && token > usable.last {

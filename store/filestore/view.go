@@ -62,12 +62,16 @@ func (v *view) follow(name string, e edit) error {
 	if err != nil || !aligned || offset != v.size-e.tail {
 		return queue.ErrDamaged
 	}
-	marks, encoded := make([]mark, len(claims)), make([]byte, 0, 256)
+	marks, encoded := make([]mark, len(claims)), []byte(nil)
 	v.size = e.head + e.tail
 	for i, c := range claims {
-		encoded, _ = claims[i : i+1].AppendBinary(encoded[:0])
-		marks[i] = mark{len(encoded), stateOf(c)}
-		v.size += len(encoded)
+		size := len(e.middle)
+		if len(claims) > 1 {
+			encoded, _ = claims[i : i+1].AppendBinary(encoded[:0])
+			size = len(encoded)
+		}
+		marks[i] = mark{size, stateOf(c)}
+		v.size += size
 	}
 	v.queue, v.marks = splice(v.queue, from, to, claims), splice(v.marks, from, to, marks)
 	return nil
