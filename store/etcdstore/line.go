@@ -1,11 +1,13 @@
 package etcdstore
 
 import (
+	"slices"
 	"sync"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/holdfast-lock/holdfast/driver"
+	"github.com/holdfast-lock/holdfast/internal/queue"
 )
 
 const (
@@ -72,4 +74,55 @@ func (ls *lines) set(name string, l *line) {
 		ls.byName = map[string]*line{}
 	}
 	ls.byName[name] = l
+}
+
+func (r *record) remember(l *line) {
+	if r.line != nil || l != nil {
+		r.line = l
+		r.lines.set(r.name, l)
+	}
+}
+
+// lookFurther follows calls that needed more than the window. If the front has
+// moved on, the next one goes after it, until reading all is the cheaper way.
+func (r *record) lookFurther() {
+	r.passed += r.window.gone
+	r.needsAll = r.window.gone == 0 || len(r.line.rest) == 0 || r.passed > max(maxFront, len(r.line.rest)/8)
+}
+
+// spreadOut follows calls that found too few free places.
+func (r *record) spreadOut() {
+	wider := *r.line
+	wider.blocks += wider.blocks / 4
+	r.remember(&wider)
+}
+
+// moveOn follows a stored change to a long queue, and sees to the grants that may be due.
+func (r *record) moveOn(out outcome, ch *change) {
+	if out.putOff && r.window == nil {
+		r.noteDue(out)
+	}
+	if r.line.manyHold() && !ch.settled && slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token == 0 }) {
+		r.needsAll = true // a window would not show a new reader that waits
+	}
+	r.claims, r.surplus, r.window = nil, nil, nil
+	if len(r.calls) > 0 || ch.settled || r.aside {
+		return
+	}
+	r.addSettle()
+	if n := min(len(r.due), maxGrants); n > 0 {
+		r.claims, r.due, r.read = r.due[:n], r.due[n:], true
+	}
+}
+
+// noteDue keeps the claims whose grants an outcome put off. Each stays admitted
+// whatever happens meanwhile, so they need no further read.
+func (r *record) noteDue(out outcome) {
+	admitted := map[*queue.Entry]bool{}
+	out.Queue.Settle(func(*queue.Entry) bool { return false }, func(e *queue.Entry) { admitted[e] = true }, nil)
+	for i, c := range r.claims {
+		if admitted[&out.entries[i]] {
+			r.due = append(r.due, c)
+		}
+	}
 }

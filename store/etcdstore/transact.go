@@ -148,9 +148,9 @@ func (s *Store) writeRequest(ctx context.Context, r *record, calls []*call, now 
 	before := wanted(calls) & (txstore.Value | txstore.Receipt)
 	after := wanted(r.calls[len(calls):])
 	long := r.line != nil
-	sameRead := ch.movesOnly && after != 0 && (r.aside || r.window == nil) // serves the other renewals too
-	if sameRead || long {                                                  // a window would not fit beside the change
-		after = 0
+	sameRead := ch.movesOnly && after != 0 && (r.aside || r.window == nil) // the other renewals need no new one
+	if sameRead || long {
+		after = 0 // nor would a window fit beside the change
 	} else if r.read && !ch.settled {
 		after |= wanted(calls) & txstore.Queue // others may have come or gone unseen
 	}
