@@ -27,6 +27,15 @@ func (c *Client) Status(ctx context.Context, name string) (Status, error) {
 	return c.inspect(ctx, name, maxWaiters)
 }
 
+// Holders is like [Client.Status], but reads no waiters, and so suits frequent looks.
+func (c *Client) Holders(ctx context.Context, name string) ([]Claim, error) {
+	if err := CheckName(name); err != nil {
+		return nil, err
+	}
+	s, err := c.inspect(ctx, name, 0)
+	return s.Holders, err
+}
+
 func (c *Client) inspect(ctx context.Context, name string, waiters int) (Status, error) {
 	for {
 		s, err := query(ctx, c, false, func(ctx context.Context) (Status, error) {

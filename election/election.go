@@ -51,11 +51,11 @@ type Leader struct {
 
 // Current returns who leads now.
 func Current(ctx context.Context, locks *holdfast.Client, name string) (Leader, error) {
-	s, err := locks.Status(ctx, name)
-	if err != nil || len(s.Holders) == 0 {
+	holders, err := locks.Holders(ctx, name)
+	if err != nil || len(holders) == 0 {
 		return Leader{}, err
 	}
-	h := s.Holders[0]
+	h := holders[0]
 	return Leader{Label: h.Label, Host: h.Owner.Host, PID: h.Owner.PID, Term: h.Token}, nil
 }
 
