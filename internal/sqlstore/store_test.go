@@ -381,6 +381,10 @@ func longQueueIsStoredInPages(t *testing.T, d *database) {
 	if largest, all := d.count("SELECT MAX(LENGTH(data)) FROM holdfast"), d.count("SELECT SUM(LENGTH(data)) FROM holdfast"); largest > all/6 {
 		t.Errorf("one row has %d of the queue's %d bytes", largest, all)
 	}
+	const secondPage = "p:ca978112ca1bbdcafac231b39a23dc4da786eff8147c4e72b9807785afee48bb:2" // in format 1
+	if d.count("SELECT COUNT(*) FROM holdfast WHERE id = '"+secondPage+"'") != 1 {
+		t.Errorf("there is no row %s", secondPage)
+	}
 	var wg sync.WaitGroup
 	for _, c := range claims {
 		wg.Go(func() {

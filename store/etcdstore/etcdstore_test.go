@@ -349,6 +349,9 @@ func lateCopyTakesNoSecondPlace(b bed) {
 // A second key would be dropped, and the reader left with a lease that it knows nothing of.
 func repeatedReaderFindsItsCopy(b bed) {
 	enqueue(b, b.store, limited(driver.Shared))
+	if b.get(b.store.keys.claims("name")+"s0").Count != 1 {
+		b.Error("the first reader does not have the key that format 1 gives it")
+	}
 	reader := limited(driver.Shared)
 	b.late(acquireCall(reader), func() { enqueue(b, b.another(), reader) })
 	if keys := b.get(b.store.keys.claims("name"), clientv3.WithPrefix()).Kvs; len(keys) != 2 {

@@ -65,6 +65,13 @@ func TestViewsFollowALongQueue(t *testing.T) {
 	}
 }
 
+func TestPagesInFormat1(t *testing.T) {
+	r, ok := parseLine([]byte(">YwAAAAAAAAAAAQAAAAAAAAACAAAAAAAAAAMBbgAAAAAAAAAAAAUCYWIGAIq9PSM"))
+	if want := []page{{5, []byte("ab")}, {6, []byte{}}}; !ok || !reflect.DeepEqual(r.pages, want) {
+		t.Errorf("parsed as %+v, %t", r, ok)
+	}
+}
+
 func FuzzParseLine(f *testing.F) {
 	sample := record{name: "name", edits: [partCount]edit{{1, 2, []byte(">\n")}}}
 	f.Add(bytes.TrimSpace(sample.appendFrame([]byte(">torn"))), []byte("\x01a\x00\x00\x01b\x00\x00\x00\x00\x00\x00"))
