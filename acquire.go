@@ -135,11 +135,12 @@ func (l *Lock) ask(ctx context.Context, name string, wait, load bool) (*claim, d
 	if err := c.track(cl); err != nil {
 		return nil, driver.Reply{}, err
 	}
-	request := driver.Request{Claim: cl.request(), Wait: wait, Load: load, Key: l.options.key}
-	sent, first := time.Duration(0), true
+	request := driver.Request{Claim: cl.request(), Wait: wait, First: true, Load: load, Key: l.options.key}
+	var sent time.Duration
 	reply, doubt, err := retry.Timed(ctx, c.clock, load, func(ctx context.Context, now time.Duration) (driver.Reply, error) {
-		sent, request.First, first = now, first, false
-		return c.store.Acquire(ctx, request)
+		attempt := request
+		sent, request.First = now, false
+		return c.store.Acquire(ctx, attempt)
 	})
 	switch {
 	case err == nil && reply.Busy == nil:

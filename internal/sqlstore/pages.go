@@ -58,8 +58,9 @@ func (p *pager) serve(r *record, snap Snapshot) {
 // queue that moves or grows.
 func (c *call) want(missed []uint64) {
 	c.pages = slices.Concat(c.pages, missed)
+	first, last := slices.Min(missed), slices.Max(missed)
 	for i := range c.reach {
-		c.pages = append(c.pages, slices.Min(missed)+1+i, slices.Max(missed)+1+i)
+		c.pages = append(c.pages, first+1+i, last+1+i)
 	}
 	c.reach = min(4*c.reach+2, maxNames)
 }

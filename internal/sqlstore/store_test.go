@@ -407,7 +407,7 @@ func lostPageIsDamage(t *testing.T, d *database) {
 // What a MySQL connection can be waiting for.
 const atTheRow, forATurn = "info LIKE 'SELECT CONCAT%ORDER BY id FOR UPDATE'", "state = 'User lock'"
 
-// A crowd at one row makes InnoDB copy locks until the whole server stalls.
+// A crowd at one row can stall the whole server.
 func clientsWaitForTurnsAndNotAtTheRow(t *testing.T, d *database) {
 	const clients = 8
 	held := newClaim("a", time.Hour)

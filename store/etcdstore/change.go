@@ -41,7 +41,7 @@ func (r *record) diff(ctx context.Context, out outcome, leases *leaseSource) (*c
 		ch.conditions = []clientv3.Cmp{compare(from, end, pb.Compare_EQUAL, r.revision)}
 	} else if slices.ContainsFunc(ch.added, func(c claim) bool { return c.Token != 0 }) {
 		// Further readers change nothing for one that is admitted, unless they are its own copy.
-		if !out.repeats && limitsOnlyWait(nil, out.Queue) {
+		if !out.repeats && !limitHolds(out.Queue) {
 			from, end = r.limitedRange()
 		}
 		ch.conditions = append(ch.conditions, compare(from, end, pb.Compare_LESS, r.revision+1))

@@ -183,7 +183,7 @@ func (r *record) run(calls []*call, now time.Time, revision int64) outcome {
 	}
 	out.Queue = slices.DeleteFunc(out.Queue, func(e *queue.Entry) bool { return e == stub })
 	if r.window != nil && r.window.readers {
-		missed = missed || grants > maxGrants || !limitsOnlyWait(entries, out.Queue)
+		missed = missed || grants > maxGrants || limitHolds(out.Queue) || limitLeft(entries, out.Queue)
 	}
 	return outcome{
 		Record: out, entries: entries, putOff: grants > maxGrants, missed: missed, crowded: slices.Contains(r.places, 0),

@@ -170,19 +170,21 @@ func (w *window) stub() *queue.Entry {
 	return stub
 }
 
-// limitsOnlyWait reports whether what became of some entries holds whatever readers
-// were left out. Only granting or removing a claim with a limit depends on those.
-func limitsOnlyWait(entries []queue.Entry, q queue.Queue) bool {
-	left := map[*queue.Entry]bool{}
-	for _, e := range q {
-		if left[e] = true; e.Limit != driver.Shared && e.Token != 0 {
-			return false
+// Only granting or removing a claim with a limit depends on how many readers there are.
+
+// limitHolds reports whether a claim with a limit is granted.
+func limitHolds(q queue.Queue) bool {
+	return slices.ContainsFunc(q, func(e *queue.Entry) bool { return e.Limit != driver.Shared && e.Token != 0 })
+}
+
+// limitLeft reports whether one of the entries has a limit and is no longer in the queue.
+func limitLeft(entries []queue.Entry, q queue.Queue) bool {
+	for i := range entries { // the queue keeps their order
+		if len(q) > 0 && q[0] == &entries[i] {
+			q = q[1:]
+		} else if entries[i].Limit != driver.Shared {
+			return true
 		}
 	}
-	for i := range entries {
-		if entries[i].Limit != driver.Shared && !left[&entries[i]] {
-			return false
-		}
-	}
-	return true
+	return false
 }

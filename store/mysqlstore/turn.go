@@ -6,10 +6,10 @@ import (
 	"strings"
 )
 
-// Clients wait for their turn at a head in a named lock, and not at its row. Whenever
-// a row changes its size, InnoDB copies the lock of everyone who waits for it, and a
-// hundred waiters make so many copies that the whole server stalls. Only the row
-// lock excludes; a turn just keeps its line short.
+// Clients wait for their turn at a head in a named lock, and not at its row. With a
+// hundred waiters at one row that keeps changing, InnoDB spends seconds walking its
+// list of locks, and the whole server stalls. Only the row lock excludes; a turn
+// just keeps its line short.
 
 // hasTurn is the condition that takeTurns has succeeded.
 const hasTurn = "@holdfast_turn"
