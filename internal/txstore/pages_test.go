@@ -1,6 +1,7 @@
 package txstore
 
 import (
+	"context"
 	"math/rand/v2"
 	"reflect"
 	"slices"
@@ -91,6 +92,21 @@ func TestFoldingChangesNoAnswer(t *testing.T) {
 	}
 	if holderStubs == 0 || waiterStubs == 0 {
 		t.Errorf("saw %d stubs of holders and %d of waiters", holderStubs, waiterStubs)
+	}
+}
+
+// A first request skips the search for its claim, unless it runs after its caller gave up.
+func TestAnAbandonedFirstRequestFindsItsRepeat(t *testing.T) {
+	r := &Record{Now: time.Now(), NextToken: func() uint64 { return 1 }}
+	request := driver.Request{Claim: driver.Claim{ID: "id", Limit: driver.Exclusive, Lease: time.Hour}, Wait: true, First: true}
+	var late Step
+	_, _ = New(func(_ context.Context, steps ...Step) error {
+		late = steps[0]
+		return context.DeadlineExceeded
+	}).Acquire(t.Context(), request)
+	r.acquire(&request, false)
+	if late.Apply(r); len(r.Queue) != 1 {
+		t.Errorf("one claim has %d places", len(r.Queue))
 	}
 }
 

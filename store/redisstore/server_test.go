@@ -253,8 +253,17 @@ func TestACrowdOfHoldersIsListedInSteps(t *testing.T) {
 	if err != nil || reply.Busy == nil {
 		t.Fatalf("a try got %+v, %v", reply, err)
 	}
+	// Looks that share a script find its allowance spent.
+	lists := make([][]driver.Claim, 12)
+	for i := range lists {
+		wg.Go(func() {
+			status, _ := u.Inspect(t.Context(), "job", 0)
+			lists[i] = status.Holders
+		})
+	}
+	wg.Wait()
 	slices.Sort(want)
-	for _, holders := range [][]driver.Claim{status.Holders, reply.Busy.Holders} {
+	for _, holders := range append(lists, status.Holders, reply.Busy.Holders) {
 		var got []string
 		for _, h := range holders {
 			got = append(got, h.ID)
